@@ -1,0 +1,1 @@
+"""Compare a stock and a patched vLLM on the same questions, and say what the patch did."""

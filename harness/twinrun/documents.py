@@ -1,0 +1,101 @@
+"""Read a YAML file into a value, with errors that name the file and the field."""
+
+import difflib
+import re
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from twinrun.errors import BadInput
+from twinrun.text import MIB, read_text
+
+MAX_BYTES = MIB
+MAX_DEPTH = 32
+# Counted with aliases expanded, since a few lines of them can stand for billions of values.
+MAX_VALUES = 100_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the model to convert: YAML would turn release `0.20` into 0.2."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"`{key.value}` is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])  # type: ignore[no-untyped-call]
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])  # type: ignore[no-untyped-call]
+
+
+def read_document(path: Path, model: type[Model]) -> Model:
+    text = read_text(path, limit=MAX_BYTES)
+    try:
+        _check_size(text)
+        data = yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{path}{line}: {error.problem}.") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise BadInput(f"{path} is not YAML text: {str(error).splitlines()[0]}.") from error
+    if not isinstance(data, dict):
+        raise BadInput(f"{path} must hold keys and values, such as `{next(iter(model.model_fields))}: ...`.")
+    return validate(data, model, str(path))
+
+
+def validate(data: object, model: type[Model], origin: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise explain(error, model, origin) from error
+
+
+def explain(error: ValidationError, model: type[BaseModel], origin: str) -> BadInput:
+    known = set(_keys(model))
+    return BadInput("\n".join(f"{origin}: {_describe(problem, known)}" for problem in error.errors()))
+
+
+def _check_size(text: str) -> None:
+    sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    total = 0
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            sizes[anchor] = total - start
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > MAX_DEPTH or total > MAX_VALUES:
+            problem = f"over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values"
+            raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+
+
+def _keys(model: type[BaseModel]) -> Iterator[str]:
+    yield from model.model_fields
+    for definition in model.model_json_schema().get("$defs", {}).values():
+        yield from definition.get("properties", {})
+
+
+def _describe(problem: ErrorDetails, known: set[str]) -> str:
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        key = str(problem["loc"][-1])
+        close = difflib.get_close_matches(key, sorted(known - {key}), n=1)
+        message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key"
+    elif problem["type"] == "missing":
+        message = "is required"
+    return f"{field.removeprefix('.')}: {message}" if field else message

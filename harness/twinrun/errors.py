@@ -1,0 +1,40 @@
+"""The errors that twinrun explains to its user. Any other exception is a bug.
+
+TwinrunError
+├── BadInput             the request is wrong, and trying again cannot help
+└── Inconclusive         the request is sound, yet nothing was learned
+    ├── PatchNotApplied
+    ├── ProofFailed      an arm did not run the files that it should have
+    ├── NodeFault        the Docker engine, a driver, a disk or a missing tool
+    └── Unreachable      a registry, a hub, a package index or a server
+"""
+
+
+class TwinrunError(Exception):
+    """Its message names the cause and the next step."""
+
+    exit_code = 3
+
+
+class BadInput(TwinrunError):
+    exit_code = 2
+
+
+class Inconclusive(TwinrunError):
+    pass
+
+
+class PatchNotApplied(Inconclusive):
+    pass
+
+
+class ProofFailed(Inconclusive):
+    pass
+
+
+class NodeFault(Inconclusive):
+    pass
+
+
+class Unreachable(Inconclusive):
+    pass

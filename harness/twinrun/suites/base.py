@@ -1,0 +1,53 @@
+"""What a way of questioning a running server has to provide."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Protocol
+
+from pydantic import JsonValue
+
+from twinrun.client import Client
+from twinrun.deltas import Metric
+from twinrun.failures import Failure
+from twinrun.samples import Sample
+from twinrun.targets import SuiteSpec
+
+
+class Suite(Protocol):
+    """Holds its data and prompts before any arm starts, and gives both arms the very same ones."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def spec(self) -> SuiteSpec: ...
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        """Exactly one is primary, unless there are none."""
+
+    @property
+    def questions(self) -> Sequence[str]:
+        """What a pass asks."""
+
+    @property
+    def spare_questions(self) -> Sequence[str]:
+        """What can be added, in this order, when more passes cannot decide."""
+
+    @property
+    def protocol(self) -> Mapping[str, JsonValue]:
+        """What is asked and how: the data's source and hash, shots, token limit. Stored with the run."""
+
+    def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
+        """One sample a question, as they are answered. Closing it abandons the rest.
+
+        A request that fails yields a sample with an `error` and no scores.
+        """
+
+    def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
+        """Whether one arm's answers so far show it failing, whatever they score.
+
+        `baseline` is what a sound other arm answered: this arm fails only by being clearly worse.
+        """
+
+    def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
+        """Figures that help to read the deltas and decide nothing."""

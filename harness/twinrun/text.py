@@ -1,0 +1,32 @@
+"""Read text files as editors and shells really save them."""
+
+import codecs
+from pathlib import Path
+
+from twinrun.errors import BadInput
+
+MIB = 1024 * 1024
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec that a file's first bytes declare. Without a byte-order mark that is UTF-8."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, *, limit: int, errors: str = "strict") -> str:
+    """The file's text with `\\n` line ends. `limit` is in bytes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > limit:
+        raise BadInput(f"{path} is over the limit of {limit / MIB:g} MiB.")
+    try:
+        return data.decode(encoding_of(data), errors).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error

@@ -1,0 +1,1 @@
+"""What runs around the harness: settings, the store and the command line."""

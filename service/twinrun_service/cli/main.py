@@ -1,0 +1,32 @@
+"""The entry point: lists the commands, and turns an explained error into one message and an exit code."""
+
+import signal
+import sys
+
+import typer
+
+from twinrun.errors import TwinrunError
+from twinrun_service.cli.output import stderr
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _twinrun() -> None:
+    """Say what a change to vLLM did to a checkpoint, with evidence."""
+
+
+def main() -> None:
+    # A CI job is cancelled with SIGTERM and a closed terminal sends SIGHUP; both clean up as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app()
+    except TwinrunError as error:
+        stderr.print(f"error: {error}", soft_wrap=True)
+        sys.exit(error.exit_code)
+    except Exception:
+        # Python's own exit code would be 1, which callers read as a verdict against the patch.
+        stderr.print_exception()
+        sys.exit(TwinrunError.exit_code)

@@ -1,0 +1,63 @@
+"""Settings, from `TWINRUN_*` variables and then `twinrun.toml`."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from twinrun.documents import explain
+from twinrun.errors import BadInput
+from twinrun.text import MIB, read_text
+
+SETTINGS_FILE = "twinrun.toml"
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _standard_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default) / "twinrun"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TWINRUN_", env_ignore_empty=True, frozen=True)
+
+    home: Folder = Field(default_factory=lambda: _standard_folder("XDG_DATA_HOME", "~/.local/share"))
+    cache: Folder = Field(default_factory=lambda: _standard_folder("XDG_CACHE_HOME", "~/.cache"))
+    database_url: SecretStr | None = None
+    gsm8k_dir: Folder | None = None
+    runtime: Literal["docker", "process"] = "docker"
+    start_timeout: float = Field(1800, gt=0)
+    request_timeout: float = Field(600, gt=0)
+    endpoint_api_key: SecretStr | None = None
+    margin: float = Field(0.01, gt=0, lt=1)
+    alpha: float = Field(0.012, gt=0, lt=0.5)
+    max_passes: int = Field(8, ge=1, le=64)
+    max_added_questions: int = Field(8000, ge=0)
+    github_url: str = "https://api.github.com"
+    github_token: SecretStr | None = None
+    commit_image: str | None = None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings() -> Settings:
+    path = Path(SETTINGS_FILE)
+    try:
+        values: dict[str, Any] = tomllib.loads(read_text(path, limit=MIB)) if path.exists() else {}
+        return Settings(**values)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from error
+    except ValidationError as error:
+        raise explain(error, Settings, f"{SETTINGS_FILE} or a TWINRUN_ variable") from error

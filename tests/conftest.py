@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """Skip a test on a developer's machine; in CI a missing part is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("TWINRUN_TEST_DATA")
+    if not folder:
+        pytest.skip("TWINRUN_TEST_DATA does not name a folder with gsm8k/, lm-eval/ and logs/")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def engine():
+    import docker
+
+    try:
+        client = docker.from_env(timeout=600)
+    except docker.errors.DockerException as error:
+        unavailable(f"no Docker engine answers: {error}")
+    yield client
+    client.close()
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Command:
+    """The installed `twinrun` command, with a home and a working folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith("TWINRUN_") or k == "TWINRUN_CACHE"
+        }
+        self.env = {**inherited, "TWINRUN_HOME": str(folder / "home"), "COLUMNS": "200"}
+
+    def start(self, *args, **env):
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("twinrun"), *map(str, args)],
+            cwd=self.folder,
+            env=self.env | {name: str(value) for name, value in env.items()},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *args, **env):
+        with self.start(*args, **env) as process:
+            out, err = process.communicate()
+        return Finished(process.returncode, out, err)
+
+
+@pytest.fixture
+def twinrun(tmp_path):
+    return Command(tmp_path)

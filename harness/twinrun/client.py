@@ -1,0 +1,279 @@
+"""Requests to one running vLLM server."""
+
+import ipaddress
+import itertools
+import queue
+import re
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import openai
+
+from twinrun.errors import Inconclusive
+
+# Seconds before each retry. Short, because a server that is overloaded queues rather than refuses.
+_PAUSES = (0.1, 0.5, 2.0)
+_HEALTH_TIMEOUT_S = 3.0
+_CONNECT_TIMEOUT_S = 10.0
+_LOOKUP_TIMEOUT_S = 30.0
+_MAX_MESSAGE = 500
+# What Python says when vLLM tries to put NaN into a reply.
+_NOT_JSON = "Out of range float values"
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class RequestFailed(Inconclusive):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """None when no HTTP error came back: no connection, no answer in time, or a malformed one."""
+
+    @property
+    def non_finite(self) -> bool:
+        """Whether the server failed because the model computed NaN or infinity."""
+        return _NOT_JSON in str(self)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str | None
+    finish_reason: str | None
+    reasoning: str | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One entry a token. A prompt's first token has no log-probability."""
+
+    tokens: list[int]
+    logprobs: list[float | None]
+    best: list[int | None]
+    """The likeliest token at each position."""
+    text: str
+
+
+class Client:
+    def __init__(
+        self,
+        url: str,
+        *,
+        api_key: str | None,
+        model: str,
+        timeout: float,
+        alive: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        self.model = model
+        self._api_key = api_key
+        self._timeout = timeout
+        self._alive = alive
+        self._closed = threading.Event()
+        http = openai.DefaultHttpxClient(
+            trust_env=not _is_loopback(self.url),
+            follow_redirects=False,
+            # The default pool would quietly cap the concurrency that a suite asks for.
+            limits=type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=None, keepalive_expiry=2.0),
+        )
+        # Given no key, the library would send the user's OPENAI_API_KEY. Its retries cannot ask `alive`.
+        self._openai = openai.OpenAI(
+            base_url=self.url, api_key=api_key or "none", timeout=timeout, max_retries=0, http_client=http
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._openai.close()
+
+    def healthy(self) -> bool:
+        try:
+            self._send("/health", None, _HEALTH_TIMEOUT_S)
+        except RequestFailed:
+            return False
+        return True
+
+    def models(self) -> list[str]:
+        return self._request("/v1/models", None, lambda reply: [str(card["id"]) for card in reply["data"]])
+
+    def version(self) -> str | None:
+        try:
+            return self._request("/version", None, lambda reply: str(reply["version"]))
+        except RequestFailed:
+            return None
+
+    def complete(self, prompt: str, **settings: Any) -> Reply:
+        return self._request("/v1/completions", {**settings, "prompt": prompt}, _read_completion)
+
+    def chat(self, messages: Sequence[Mapping[str, Any]], **settings: Any) -> Reply:
+        return self._request("/v1/chat/completions", {**settings, "messages": messages}, _read_chat)
+
+    def tokenize(self, text: str, *, special: bool = True) -> tuple[list[int], int]:
+        """The text's tokens, and how many the server takes at most. `special` adds BOS, if there is one."""
+        body = {"prompt": text, "add_special_tokens": special}
+        return self._request(
+            "/tokenize", body, lambda reply: ([int(t) for t in reply["tokens"]], int(reply["max_model_len"]))
+        )
+
+    def score(self, tokens: Sequence[int]) -> Scored:
+        """The log-probability of each of these tokens, read as a prompt."""
+        body = {**_WITH_LOGPROBS, "prompt": list(tokens), "max_tokens": 1, "echo": True}
+        scored = self._request("/v1/completions", body, _read_scored)
+        count = len(tokens)
+        if scored.tokens[:count] != list(tokens):
+            raise RequestFailed("/v1/completions did not echo the tokens that it was given")
+        return Scored(scored.tokens[:count], scored.logprobs[:count], scored.best[:count], scored.text)
+
+    def generate(self, tokens: Sequence[int], count: int) -> Scored:
+        """The next `count` tokens, with the log-probabilities reported while decoding them."""
+        body = {**_WITH_LOGPROBS, "prompt": list(tokens), "max_tokens": count, "ignore_eos": True}
+        return self._request("/v1/completions", body, _read_scored)
+
+    def _request(self, path: str, body: dict[str, Any] | None, read: Callable[[Any], _Result]) -> _Result:
+        timeout = self._timeout if body else min(self._timeout, _LOOKUP_TIMEOUT_S)
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                reply = self._send(path, body and {**body, "model": self.model}, timeout)
+                break
+            except RequestFailed as failure:
+                pause = next(pauses, None)
+                if pause is None or not _may_pass(failure) or not self._still_there_after(pause):
+                    raise
+        try:
+            return read(reply)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise RequestFailed(f"{path} gave a reply unlike vLLM's: {self._brief(reply)}") from error
+
+    def _still_there_after(self, pause: float) -> bool:
+        return self._alive() and not self._closed.wait(pause) and self._alive()
+
+    def _send(self, path: str, body: dict[str, Any] | None, timeout: float) -> object:
+        options: openai.RequestOptions = {
+            "timeout": openai.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_S))
+        }
+        try:
+            if body is None:
+                return self._openai.get(path, cast_to=object, options=options)
+            return self._openai.post(path, cast_to=object, body=body, options=options)
+        except openai.APIStatusError as error:
+            said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+            message = f"{path} answered HTTP {error.status_code}: {self._brief(said)}"
+            raise RequestFailed(message, error.status_code) from error
+        except openai.APITimeoutError as error:
+            raise RequestFailed(f"{path} did not answer within {timeout:g} s") from error
+        except openai.APIError as error:
+            raise RequestFailed(f"{path} did not answer: {self._brief(error.__cause__ or error)}") from error
+        except ValueError as error:
+            raise RequestFailed(f"{path} gave a reply that is not JSON") from error
+
+    def _brief(self, said: object) -> str:
+        text = str(said).replace(self._api_key, "***") if self._api_key else str(said)
+        return re.sub(r"\s+", " ", text)[:_MAX_MESSAGE]
+
+
+def concurrently(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], concurrency: int
+) -> Generator[_Result]:
+    """Results as they finish. Closing the generator abandons what is in flight.
+
+    The threads are daemons, since those of `concurrent.futures` are waited for when Python exits.
+    """
+    waiting: queue.SimpleQueue[list[_Item]] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[list[_Result] | BaseException] = queue.SimpleQueue()
+    abandoned = threading.Event()
+
+    def worker() -> None:
+        while (job := waiting.get()) and not abandoned.is_set():
+            try:
+                finished.put([work(job[0])])
+            except BaseException as error:
+                finished.put(error)
+
+    def feed(count: int) -> int:
+        batch = list(itertools.islice(rest, count))
+        for item in batch:
+            waiting.put([item])
+        return len(batch)
+
+    rest = iter(items)
+    # Twice the concurrency, so that the server stays busy while the caller handles a result.
+    pending = feed(2 * concurrency)
+    threads = min(concurrency, pending)
+    try:
+        for _ in range(threads):
+            threading.Thread(target=worker, daemon=True).start()
+        while pending:
+            outcome = finished.get()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            pending += feed(1) - 1
+            yield outcome[0]
+    finally:
+        abandoned.set()
+        for _ in range(threads):
+            waiting.put([])
+
+
+_WITH_LOGPROBS = {"temperature": 0, "seed": 1234, "logprobs": 1, "return_tokens_as_token_ids": True}
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _may_pass(failure: RequestFailed) -> bool:
+    """NaN is never retried: a second try that happened to work would hide it."""
+    status = failure.status
+    return not failure.non_finite and (status is None or status in (408, 429) or status >= 500)
+
+
+def _text(value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError("not text")
+    # A JSON escape can hold half a surrogate pair, which no database or file would take.
+    return value and value.encode(errors="replace").decode()
+
+
+def _read_completion(reply: Any) -> Reply:
+    choice = reply["choices"][0]
+    return Reply(_text(choice["text"]), _text(choice.get("finish_reason")))
+
+
+def _read_chat(reply: Any) -> Reply:
+    choice = reply["choices"][0]
+    message = choice["message"]
+    reasoning = message.get("reasoning") or message.get("reasoning_content")
+    return Reply(_text(message.get("content")), _text(choice.get("finish_reason")), _text(reasoning))
+
+
+def _read_scored(reply: Any) -> Scored:
+    def number(token: str) -> int:
+        return int(token.removeprefix("token_id:"))
+
+    def likeliest(top: dict[str, float | None] | None) -> int | None:
+        known = {token: value for token, value in (top or {}).items() if value is not None}
+        # The prompt's own token comes first, and so wins a tie, as it does in lm-eval.
+        return number(max(known, key=known.__getitem__)) if known else None
+
+    choice = reply["choices"][0]
+    found = choice["logprobs"]
+    rows = list(zip(found["tokens"], found["token_logprobs"], found["top_logprobs"], strict=True))
+    return Scored(
+        tokens=[number(token) for token, _, _ in rows],
+        logprobs=[None if value is None else float(value) for _, value, _ in rows],
+        best=[likeliest(top) for _, _, top in rows],
+        text=_text(choice["text"]) or "",
+    )

@@ -1,0 +1,36 @@
+"""Each fault is a keyword of `serve`, and a STANDIN_ variable of the same name in capitals."""
+
+import os
+from dataclasses import dataclass, fields
+
+
+@dataclass
+class Faults:
+    accuracy: float = 1.0
+    """The share of questions that it gets right; the same ones every time."""
+    flips: float = 0.0
+    """The chance that an answer turns from right to wrong, or back, on one request."""
+    errors: float = 0.0
+    """The chance that a completion gets HTTP 500."""
+    start_delay: float = 0.0
+    delay: float = 0.0
+    """Seconds that a completion takes."""
+    die: str = ""
+    """The message of an exception at start."""
+    crash_after: int = -1
+    """Completions that it serves before its engine dies."""
+    collapse: str = ""
+    """A key of `model.COLLAPSES`."""
+    thinking: str = ""
+    """The reasoning of every chat reply. It uses up tokens before the answer does."""
+    shift: float = 0.0
+    late_shift: float = 0.0
+    decode_shift: float = 0.0
+    """Nats taken from every token, from those after the 700th, and from those being generated."""
+    non_finite: str = ""
+    """`nan` or `-inf`."""
+
+    @classmethod
+    def from_environment(cls):
+        given = {field: os.environ.get(f"STANDIN_{field.name.upper()}") for field in fields(cls)}
+        return cls(**{field.name: field.type(value) for field, value in given.items() if value})

@@ -1,27 +1,110 @@
-"""Docker images that need no registry."""
+"""Docker images of vLLM for a CPU, with or without a registry."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import docker
 import requests
-from docker.errors import DockerException, ImageNotFound
+from docker.errors import APIError, DockerException, ImageNotFound
 
 from twinrun.errors import NodeFault
-from twinrun.local import host
-from twinrun.local.archives import Files, tar_stream
-from twinrun.local.cache import recipe_hash
+from twinrun.local import PREFIX, host
+from twinrun.local.archives import Files, tar_stream, tree
+from twinrun.local.cache import Say, recipe_hash, sole_builder
+from twinrun.local.packages import packages_of, plugin_files, server_env, vllm_script, wheel_env
+from twinrun.local.releases import Release, find_release
+
+_REPOSITORY = "twinrun-local"
+_SITE_PACKAGES = f"{host.VENV}/{host.SITE_PACKAGES}"
 
 
 def python_image(engine: docker.DockerClient) -> str:
     """The tag of an image that holds this machine's Python, its standard library and a shell."""
     root = host.python_root()
-    tag = f"twinrun-local/python:{_root_hash(root)}"
+    tag = f"{_REPOSITORY}/python:{_root_hash(root)}"
     with _engine_faults(tag):
         if not _exists(engine, tag):
             _import(engine, tag, root)
     return tag
+
+
+def local_image(name: str, engine: docker.DockerClient, cache: Path, say: Say) -> str:
+    """The tag of an image of the release, whose label `twinrun.notes` says how it was made."""
+    release = find_release(name)
+    repository = f"{_REPOSITORY}/{name.removeprefix(PREFIX)}"
+    with sole_builder(cache / "images", say), _engine_faults(name):
+        if release.official_image and _obtained(engine, release.official_image, say):
+            base, env, notes = release.official_image, server_env(), release.plugin_notes
+        else:
+            base = _wheel_image(engine, release, cache, say)
+            env, notes = wheel_env(), release.wheel_notes + release.plugin_notes
+        plugin = plugin_files(release)
+        tag = f"{repository}:{recipe_hash(engine.images.get(base).id, plugin, env, notes)}"
+        if not _exists(engine, tag):
+            say(f"Building the image {tag} (once)")
+            site = _site_packages(engine, base)
+            files = {f"{site}/{path}": content for path, content in plugin.items()}
+            _extend(engine, base, tag, files, env, {"twinrun.notes": json.dumps(notes)})
+    return tag
+
+
+def _obtained(engine: docker.DockerClient, image: str, say: Say) -> bool:
+    if not _exists(engine, image):
+        with suppress(APIError, requests.Timeout):
+            # Asking for the manifest first keeps a machine with no registry from announcing a download.
+            engine.images.get_registry_data(image)
+            say(f"Pulling {image}")
+            engine.images.pull(image)
+    if not (found := _exists(engine, image)):
+        say(f"{image} cannot be pulled, so an image made on this machine is used")
+    return found
+
+
+def _wheel_image(engine: docker.DockerClient, release: Release, cache: Path, say: Say) -> str:
+    dependencies, own = packages_of(release)
+    root = host.python_root() | host.vllm_root()
+    base = f"{_REPOSITORY}/{dependencies.label}:{recipe_hash(_root_hash(root), dependencies.key)}"
+    if not _exists(engine, base):
+        files = tree(dependencies.folder(cache, say), _SITE_PACKAGES)
+        say(f"Building the image {base} (once)")
+        _import(engine, base, root | files)
+    script: Files = {f"{host.VENV}/bin/vllm": vllm_script(f"{host.VENV}/bin/python")}
+    tag = f"{_REPOSITORY}/{own.label}:{recipe_hash(base, own.key, script)}"
+    if not _exists(engine, tag):
+        files = tree(own.folder(cache, say), _SITE_PACKAGES)
+        say(f"Building the image {tag} (once)")
+        _extend(engine, base, tag, files | script, {}, {})
+    return tag
+
+
+def _site_packages(engine: docker.DockerClient, image: str) -> str:
+    question = ["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+    container = engine.containers.create(image, question, entrypoint="python3", network_mode="none")
+    try:
+        container.start()
+        if container.wait()["StatusCode"]:
+            raise NodeFault(f"Python does not run in {image}: {container.logs().decode(errors='replace')}")
+        return container.logs(stderr=False).decode().strip()
+    finally:
+        container.remove(force=True)
+
+
+def _extend(
+    engine: docker.DockerClient,
+    base: str,
+    tag: str,
+    files: Files,
+    env: dict[str, str],
+    labels: dict[str, str],
+) -> None:
+    container = engine.containers.create(base, environment=env, labels=labels)
+    try:
+        container.put_archive("/", tar_stream(files))
+        container.commit(*tag.split(":"))
+    finally:
+        container.remove(force=True)
 
 
 def _root_hash(root: Files) -> str:

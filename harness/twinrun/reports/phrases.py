@@ -1,0 +1,156 @@
+"""The words and numbers that every kind of report shares, as plain text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pydantic import JsonValue
+
+from twinrun.deltas import Delta
+from twinrun.results import ArmResult, PatchedFile, SuiteResult, TargetResult
+
+DELTA_HEADINGS = (
+    "Suite",
+    "Metric",
+    "Before",
+    "After",
+    "Delta",
+    "Interval",
+    "n",
+    "Worse",
+    "Better",
+    "Verdict",
+)
+# Control characters would steer a terminal, and direction marks would reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def amount(value: float, unit: str) -> str:
+    return f"{value:.2%}" if unit == "fraction" else f"{value:.4g}"
+
+
+def change(value: float, unit: str) -> str:
+    return f"{100 * value:+.2f} pt" if unit == "fraction" else f"{value:+.3g}"
+
+
+def interval(delta: Delta) -> str:
+    if delta.low is None or delta.high is None:
+        return "none"
+    return f"{change(delta.low, delta.unit).removesuffix(' pt')} to {change(delta.high, delta.unit)}"
+
+
+def delta_cells(delta: Delta) -> list[str]:
+    return [
+        delta.suite,
+        delta.metric + ("" if delta.higher_is_better else " (lower is better)"),
+        amount(delta.before, delta.unit),
+        amount(delta.after, delta.unit),
+        change(delta.delta, delta.unit),
+        interval(delta),
+        str(delta.n),
+        "" if delta.worse is None else str(delta.worse),
+        "" if delta.better is None else str(delta.better),
+        delta.verdict if delta.decides else "shown only",
+    ]
+
+
+def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:
+    for delta in deltas:
+        said = []
+        if max(delta.passes_before, delta.passes_after) > 1:
+            said.append(f"Passes: {delta.passes_before} before, {delta.passes_after} after.")
+        if delta.missing:
+            said.append(f"{delta.missing} more questions went unanswered on one arm or both.")
+        if delta.note:
+            said.append(delta.note)
+        if said and delta.primary:
+            yield f"{delta.suite}: {' '.join(said)}"
+
+
+def suite_remarks(target: TargetResult) -> Iterator[str]:
+    paired = {delta.suite for delta in target.deltas}
+    for suite in target.suites:
+        said = [*_changed_answers(suite), *_lone_scores(suite, paired), *_figures(suite.figures)]
+        said += [f"{count} failed requests on {role}" for role, count in suite.failed_requests.items()]
+        if said:
+            yield f"{suite.name}: {'; '.join(said)}."
+
+
+def arm_facts(arm: ArmResult) -> dict[str, str]:
+    gpus = f"{len(arm.gpus)} x {arm.gpus[0].name}, driver {arm.gpus[0].driver}" if arm.gpus else ""
+    starts = f" ({len(arm.attempts)} starts)" if len(arm.attempts) > 1 else ""
+    return {
+        "Status": (arm.failure or arm.status).replace("_", " ") + starts,
+        "Image": arm.image,
+        "Digest": short(arm.image_digest),
+        "vLLM": " ".join(filter(None, [arm.vllm_version, short(arm.commit)])),
+        "NVFP4 kernel": ", ".join(arm.kernels),
+        "Checkpoint": " ".join(filter(None, [arm.model, short(arm.revision)])),
+        "Arguments": " ".join(arm.args),
+        "Environment": " ".join(f"{name}={value}" for name, value in arm.env.items()),
+        "GPUs": gpus,
+    }
+
+
+def arm_rows(target: TargetResult) -> list[list[str]]:
+    """A row a fact, a column an arm. What repeats the first arm says so, so that differences stand out."""
+    facts = [arm_facts(arm) for _, arm in target.arms.by_role()]
+    return [
+        [name, first, *("same" if o[name] == first and name != "Status" else o[name] for o in facts[1:])]
+        for name, first in facts[0].items()
+        if any(arm[name] for arm in facts)
+    ]
+
+
+def proof_rows(target: TargetResult) -> list[list[str]]:
+    """Each patched file, its hash as read back from either arm, and what of it ran after the patch."""
+    before = {file.path: short(file.sha256) or "absent" for file in target.arms.before.patched_files}
+    return [
+        [file.path, before.get(file.path, "not read"), short(file.sha256) or "absent", _use(file)]
+        for file in target.arms.after.patched_files
+    ]
+
+
+def short(digest: str | None) -> str:
+    return (digest or "").rpartition(":")[2][:12]
+
+
+def _use(file: PatchedFile) -> str:
+    if file.sha256 is None:
+        return "deleted"
+    verb = "imported" if file.path.endswith(".py") else "opened"
+    if not file.imported:
+        return f"never {verb}"
+    words = {True: "entered", False: "never entered", None: "not watched"}
+    return "; ".join([verb, *(f"{function.name} {words[function.entered]}" for function in file.functions)])
+
+
+def _changed_answers(suite: SuiteResult) -> Iterator[str]:
+    for word, questions in (("lost", suite.lost), ("gained", suite.gained)):
+        if questions:
+            anyway = len(set(questions) & set(suite.unstable))
+            yield f"{len(questions)} {word}" + (f", of which {anyway} flip anyway" if anyway else "")
+    if suite.flip_rate is not None and (suite.flip_rate or suite.noise_floor):
+        yield f"{suite.flip_rate:.1%} of answers differ between the arms' first passes"
+    if suite.noise_floor:
+        yield f"{suite.noise_floor.flip_rate:.1%} did for stock against stock (run {suite.noise_floor.run})"
+
+
+def _lone_scores(suite: SuiteResult, paired: set[str]) -> Iterator[str]:
+    if suite.name not in paired:
+        for role, scores in suite.scores.items():
+            yield f"{role} has " + ", ".join(f"{metric} {value:.4g}" for metric, value in scores.items())
+
+
+def _figures(figures: dict[str, JsonValue]) -> Iterator[str]:
+    """Series, such as the gap by position, are left to the JSON."""
+    for name, value in figures.items():
+        if isinstance(value, int | float):
+            yield (
+                f"{name.replace('_', ' ')} {value:.4g}"
+                if value % 1
+                else f"{name.replace('_', ' ')} {value:g}"
+            )

@@ -1,0 +1,94 @@
+"""Reports for a terminal. All text goes through `Text`, so that none of it is read as markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from twinrun.deltas import Delta
+from twinrun.reports import phrases
+from twinrun.results import RunResult, RunSummary, TargetResult
+from twinrun.verdicts import Verdict
+
+_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+
+
+def comparison(verdict: Verdict, deltas: Sequence[Delta], notes: Sequence[str]) -> RenderableType:
+    return Group(
+        *_deltas(deltas), *_notes([*phrases.delta_remarks(deltas), *notes]), _verdict("Verdict", verdict)
+    )
+
+
+def report(run: RunResult, artifacts: Path) -> RenderableType:
+    parts: list[RenderableType] = []
+    for target in run.targets:
+        parts += [*_target(target, artifacts), ""]
+    label = f"Run {run.id}, {run.title}"
+    parts.append(_verdict(label, run.verdict) if run.verdict else _text(f"{label}: {run.status}", "bold"))
+    return Group(*parts)
+
+
+def history(runs: Sequence[RunSummary]) -> RenderableType:
+    if not runs:
+        return Text("No runs yet. Try `twinrun demo`.")
+    rows = [
+        [run.id, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}", run.verdict or run.status, run.title]
+        for run in runs
+    ]
+    return _table(["Run", "Started", "Verdict", "Of"], rows)
+
+
+def _target(target: TargetResult, artifacts: Path) -> Iterator[RenderableType]:
+    yield _verdict(target.name + (" (control)" if target.control else ""), target.verdict)
+    yield _text(target.reason)
+    if not target.arms.before.attempts:
+        return
+    yield from _deltas(target.deltas)
+    yield _table(["", *(role.title() for role, _ in target.arms.by_role())], phrases.arm_rows(target))
+    if proof := phrases.proof_rows(target):
+        yield _table(["Patched file", "Before", "After", "In the patched arm"], proof)
+    for role, arm in target.arms.by_role():
+        for attempt in arm.attempts:
+            if found := attempt.diagnosis:
+                yield _text(f"{role}, start {attempt.number} ({found.cause}): {found.line}", "red")
+                log = attempt.log and f"Log: {artifacts / attempt.log}"
+                yield from (_text(f"  {line}") for line in (found.hint, log) if line)
+    remarks = [*phrases.delta_remarks(target.deltas), *phrases.suite_remarks(target)]
+    yield from _notes([f"Evidence: {target.evidence}", *remarks, *target.notes])
+
+
+def _deltas(deltas: Sequence[Delta]) -> Iterator[RenderableType]:
+    """Four columns, since ten do not fit a terminal of 80."""
+    rows = []
+    for delta in deltas:
+        suite, metric, before, after, change, interval, n, worse, better, verdict = phrases.delta_cells(delta)
+        counts = f"{worse} worse, {better} better of {n}" if worse else f"{n} questions"
+        rows.append(
+            [f"{suite}\n{metric}", f"{before} to {after}\n{counts}", f"{change}\n{interval}", verdict]
+        )
+    if rows:
+        yield _table(["Suite and metric", "Before to after", "Delta and interval", "Verdict"], rows)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _notes(notes: Iterable[str]) -> Iterator[Text]:
+    return (_text(f"- {note}", "dim") for note in notes)
+
+
+def _verdict(label: str, verdict: Verdict) -> Text:
+    return Text.assemble(_text(f"{label}: ", "bold"), (verdict.value, _STYLES[verdict.exit_code]))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(phrases.printable(text), style)

@@ -1,0 +1,148 @@
+"""What a run found. These values are what is stored, printed as JSON and reported."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from twinrun.deltas import Delta
+from twinrun.failures import Diagnosis, FailureKind
+from twinrun.gpus import Gpu
+from twinrun.values import Value
+from twinrun.verdicts import Verdict
+
+Role = Literal["before", "after", "reference"]
+
+
+class ChangedFunction(Value):
+    name: str
+    entered: bool | None = None
+    """None where watching it could have disturbed compiled code."""
+
+
+class PatchedFile(Value):
+    """A file that the patch changes, as one arm had it. A hash is None where there is no file."""
+
+    path: str
+    sha256_before: str | None
+    sha256_after: str | None
+    sha256: str | None
+    """Read back from inside the running arm."""
+    imported: bool
+    """For a data file, whether it was opened."""
+    functions: list[ChangedFunction] = Field(default_factory=list)
+
+
+class Attempt(Value):
+    """One start of an arm."""
+
+    number: int
+    failure: FailureKind | None = None
+    diagnosis: Diagnosis | None = None
+    exit_code: int | None = None
+    log: str | None = None
+    """Relative to the run's artifact folder."""
+    start_s: float | None = None
+    duration_s: float = 0.0
+
+
+class ArmResult(Value):
+    status: Literal["sound", "failed", "not_run"] = "not_run"
+    image: str
+    image_digest: str | None = None
+    base_digest: str | None = None
+    """Of the image before the patch: the registry's digest, or else the local id."""
+    commit: str | None = None
+    model: str | None = None
+    revision: str | None = None
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    gpus: list[Gpu] = Field(default_factory=list)
+    vllm_version: str | None = None
+    kernels: list[str] = Field(default_factory=list)
+    patched_files: list[PatchedFile] = Field(default_factory=list)
+    failure: FailureKind | None = None
+    diagnosis: Diagnosis | None = None
+    attempts: list[Attempt] = Field(default_factory=list)
+
+
+class Arms(Value):
+    before: ArmResult
+    after: ArmResult
+    reference: ArmResult | None = None
+
+    def by_role(self) -> Iterator[tuple[Role, ArmResult]]:
+        yield "before", self.before
+        yield "after", self.after
+        if self.reference:
+            yield "reference", self.reference
+
+
+class NoiseFloor(Value):
+    """What a run of stock against stock measured."""
+
+    run: str
+    flip_rate: float
+    unstable: list[str]
+
+
+class SuiteResult(Value):
+    name: str
+    protocol: dict[str, JsonValue] = Field(default_factory=dict)
+    fingerprint: str = ""
+    """Equal wherever the stock arm and its questions are the same."""
+    scores: dict[Role, dict[str, float]] = Field(default_factory=dict)
+    """Each arm's mean by metric, also where the other arm has none."""
+    failed_requests: dict[Role, int] = Field(default_factory=dict)
+    lost: list[str] = Field(default_factory=list)
+    gained: list[str] = Field(default_factory=list)
+    unstable: list[str] = Field(default_factory=list)
+    """Questions whose answer flips with no change to vLLM."""
+    flip_rate: float | None = None
+    """The share of questions that differ between the arms' first passes."""
+    noise_floor: NoiseFloor | None = None
+    figures: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class TargetResult(Value):
+    name: str
+    verdict: Verdict
+    reason: str
+    evidence: str
+    """What kind of evidence the verdict rests on."""
+    control: bool = False
+    arms: Arms
+    deltas: list[Delta] = Field(default_factory=list)
+    suites: list[SuiteResult] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+
+class PatchRecord(Value):
+    origin: str
+    sha256: str
+    text: str
+    url: str | None = None
+    head: str | None = None
+    """The pull request's commit."""
+
+
+class RunSummary(Value):
+    id: str
+    title: str
+    status: Literal["running", "finished", "cancelled"] = "running"
+    verdict: Verdict | None = None
+    created_at: datetime
+    finished_at: datetime | None = None
+
+
+class RunResult(RunSummary):
+    command: str
+    """Repeats the run."""
+    runtime: str
+    null: bool = False
+    margin: float
+    alpha: float
+    patch: PatchRecord | None = None
+    twinrun_version: str
+    targets: list[TargetResult] = Field(default_factory=list)

@@ -1,0 +1,88 @@
+"""The arguments of `vllm serve`, as users paste them."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from twinrun.errors import BadInput
+
+HIDDEN = "***"
+
+_OURS = ("--host", "--port", "--uds", "--api-key")
+_GIVEN_APART = {"--model": "--model", "--revision": "--revision", "--hf-token": "the variable HF_TOKEN"}
+_TENSOR_PARALLEL = ("--tensor-parallel-size", "-tp")
+_PARALLEL = (_TENSOR_PARALLEL, ("--pipeline-parallel-size", "-pp"), ("--data-parallel-size", "-dp"))
+_FLAG = re.compile(r"--?[A-Za-z]")
+_SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)", re.IGNORECASE)
+_USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+def without_ours(args: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The arguments less those that twinrun sets itself, and the names of the ones removed."""
+    kept: list[str] = []
+    removed = []
+    for flag, words in _options(args):
+        if flag is None:
+            raise BadInput(
+                f"Server arguments start with an option, not with `{words[0]}`. "
+                "Leave out `vllm serve` and the checkpoint, which twinrun adds."
+            )
+        if flag in _GIVEN_APART:
+            raise BadInput(
+                f"{flag} cannot be among the server's arguments, because twinrun fetches the checkpoint. "
+                f"Give it to twinrun as {_GIVEN_APART[flag]}."
+            )
+        if flag in _OURS:
+            removed.append(flag)
+        else:
+            kept += words
+    return kept, removed
+
+
+def served_name(args: Sequence[str]) -> str | None:
+    return _value(args, ("--served-model-name",))
+
+
+def is_eager(args: Sequence[str]) -> bool:
+    flags = [flag for flag, _ in _options(args) if flag in ("--enforce-eager", "--no-enforce-eager")]
+    return flags[-1:] == ["--enforce-eager"]
+
+
+def tensor_parallel(args: Sequence[str]) -> int:
+    return _size(args, _TENSOR_PARALLEL)
+
+
+def gpus_needed(args: Sequence[str]) -> int:
+    return math.prod(_size(args, names) for names in _PARALLEL)
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: HIDDEN if _SECRET.search(name) else _USER_IN_URL.sub(f"{HIDDEN}@", value)
+        for name, value in env.items()
+    }
+
+
+def _options(args: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
+    """Each option's name as vLLM reads it, with all of its words."""
+    starts = [index for index, word in enumerate(args) if index == 0 or _FLAG.match(word)]
+    for start, end in zip(starts, [*starts[1:], len(args)], strict=False):
+        name = args[start].partition("=")[0].replace("_", "-")
+        yield name if _FLAG.match(name) else None, list(args[start:end])
+
+
+def _value(args: Sequence[str], names: Sequence[str]) -> str | None:
+    given = [words for flag, words in _options(args) if flag in names]
+    if not given:
+        return None
+    value = given[-1][0].partition("=")[2] or next(iter(given[-1][1:]), "")
+    if not value:
+        raise BadInput(f"The server argument {names[0]} needs a value.")
+    return value
+
+
+def _size(args: Sequence[str], names: Sequence[str]) -> int:
+    value = _value(args, names) or "1"
+    if not (value.isdecimal() and int(value) > 0):
+        raise BadInput(f"The server argument {names[0]} must be a whole number above 0, not `{value}`.")
+    return int(value)

@@ -1,0 +1,8 @@
+"""Decide whether a metric moved, with the question as the unit. Nothing here reads or writes anything."""
+
+from twinrun.statistics.looks import paired
+from twinrun.statistics.noise import flip_rate, unstable
+from twinrun.statistics.rule import Rule
+from twinrun.statistics.trial import Ask, Trial
+
+__all__ = ["Ask", "Rule", "Trial", "flip_rate", "paired", "unstable"]

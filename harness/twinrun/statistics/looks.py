@@ -1,0 +1,128 @@
+"""One look at paired scores: the interval, the verdict, and what would decide it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from twinrun.deltas import Delta, Metric
+from twinrun.statistics import bounded, unbounded
+from twinrun.statistics.pairs import Pairs, Passes, in_order
+from twinrun.statistics.rule import Rule
+from twinrun.verdicts import Verdict
+
+POWER = 0.8
+# `regressed` starts at one tolerance. Were the margin no wider, a loss near it could never be decided.
+_TOLERANCES_IN_MARGIN = 2
+
+
+def paired(
+    suite: str,
+    metric: Metric,
+    before: Sequence[Mapping[str, float]],
+    after: Sequence[Mapping[str, float]],
+    rule: Rule,
+    *,
+    questions: Iterable[str] = (),
+) -> Delta | None:
+    """One look that spends all of `rule.alpha`. None when no question was answered by both arms.
+
+    Each mapping is a pass. Give `questions` to count as missing those that neither arm answered.
+    """
+    if not (before and after):
+        return None
+    asked = sorted(set(questions).union(*before, *after))
+    first, second = (Passes([in_order(scores, asked) for scores in arm]) for arm in (before, after))
+    pairs = Pairs(first, second, metric)
+    return Look(pairs, rule.margin, rule.alpha).delta(suite) if pairs.both.any() else None
+
+
+class Look:
+    """Works in gains, where more is better whichever way the metric runs."""
+
+    def __init__(self, pairs: Pairs, margin: float, alpha: float) -> None:
+        self.pairs = pairs
+        self.gains = pairs.gains
+        self._alpha = alpha
+        self._bounded = pairs.metric.tolerance is None and pairs.before.fractions and pairs.after.fractions
+        self._method = bounded if self._bounded else unbounded
+        self._tolerance = pairs.metric.tolerance or 0.0
+        self.margin = margin if self._bounded else _TOLERANCES_IN_MARGIN * self._tolerance
+        self._too_few = not self._bounded and self.gains.size < unbounded.FEWEST
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self._interval is None:
+            return Verdict.UNDECIDED
+        low, high = self._interval
+        if high < -self._tolerance:
+            return Verdict.REGRESSED
+        if low < -self.margin or not self._survives_failures():
+            return Verdict.UNDECIDED
+        return Verdict.IMPROVED if low > self._tolerance else Verdict.NO_HARM
+
+    def delta(self, suite: str, *, informational: bool = True) -> Delta:
+        """`informational` is whether a low stock score may keep this delta from deciding."""
+        pairs, metric = self.pairs, self.pairs.metric
+        sign = 1 if metric.higher_is_better else -1
+        # Adding zero turns -0.0 into 0.0.
+        low, high = sorted(sign * end + 0.0 for end in self._interval) if self._interval else (None, None)
+        too_low = informational and self._bounded and pairs.before.too_low(metric, self.margin)
+        note = self._what_would_decide() if self.verdict is Verdict.UNDECIDED else None
+        return Delta(
+            suite=suite,
+            metric=metric.name,
+            primary=metric.primary,
+            before=float(pairs.before.means[pairs.both].mean()),
+            after=float(pairs.after.means[pairs.both].mean()),
+            delta=sign * float(self.gains.mean()) + 0.0,
+            low=low,
+            high=high,
+            p_value=None if self._too_few else self._method.p_value(self.gains),
+            n=self.gains.size,
+            worse=int((self.gains < 0).sum()),
+            better=int((self.gains > 0).sum()),
+            verdict=self.verdict,
+            higher_is_better=metric.higher_is_better,
+            unit="fraction" if self._bounded else "value" if metric.tolerance is None else "nats",
+            margin=self.margin,
+            confidence=1 - self._alpha,
+            passes_before=pairs.before.count,
+            passes_after=pairs.after.count,
+            missing=pairs.missing - pairs.missing_elsewhere,
+            informational=too_low,
+            detectable=self._detectable(),
+            note="Stock scores too little to lose the margin." if too_low else note,
+        )
+
+    @cached_property
+    def _interval(self) -> tuple[float, float] | None:
+        return None if self._too_few else self._method.interval(self.gains, self._alpha)
+
+    def _survives_failures(self) -> bool:
+        if not self._bounded:
+            # A missing pair could be a loss of any size.
+            return not self.pairs.missing
+        return bounded.interval(self.pairs.gains_at_worst, self._alpha)[0] >= -self.margin
+
+    def _detectable(self) -> float | None:
+        loss = None if self._too_few else self._method.detectable(self.gains, self._alpha, POWER)
+        return None if loss is None else loss + self._tolerance
+
+    def _what_would_decide(self) -> str:
+        if self._interval is None:
+            return f"It takes at least {unbounded.FEWEST} questions to bound this metric."
+        if self._interval[0] >= -self.margin:
+            return "The failed requests could hide a loss beyond the margin. A run without them would decide."
+        if not self.margin:
+            return "This metric is not between 0 and 1 and has no tolerance, so no margin applies to it."
+        questions = self._method.needed(self.gains, self._alpha, POWER, self.margin)
+        # What was just seen did not suffice, whatever was to be expected.
+        return (
+            f"About {rounded_up(max(questions, 2 * self.gains.size)):,} questions would probably decide it."
+        )
+
+
+def rounded_up(count: float) -> int:
+    """To two digits, since an estimate has no more."""
+    step: int = 10 ** max(len(str(math.ceil(count))) - 2, 0)
+    return math.ceil(count / step) * step

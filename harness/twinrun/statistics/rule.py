@@ -1,0 +1,20 @@
+"""How large a loss matters, how often a verdict may be wrong, and how much may be asked."""
+
+from typing import Self
+
+from pydantic import Field
+
+from twinrun.values import Value
+
+
+class Rule(Value):
+    margin: float = Field(default=0.01, gt=0, lt=1)
+    """The loss that `no_harm` rules out, for a score between 0 and 1."""
+    alpha: float = Field(default=0.012, gt=0, lt=0.5)
+    """The chance of a false alarm over all looks, and likewise of `no_harm` at a loss of the margin."""
+    max_passes: int = Field(default=8, ge=1)
+    max_added: int = Field(default=8000, ge=0)
+
+    def shared(self, tests: int) -> Self:
+        """The rule for each of a run's deciding tests, so that together they keep to `alpha`."""
+        return self.model_copy(update={"alpha": self.alpha / max(tests, 1)})

@@ -1,0 +1,175 @@
+"""Ask again only while undecided, and hold the error rates over all the looks.
+
+Every look spends a part of `alpha`, and the parts sum to no more than the whole, however the looks depend
+on each other. Passes double between looks. When they run out or stop helping, spare questions are added.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrun.deltas import Delta, Metric
+from twinrun.samples import Side
+from twinrun.statistics.looks import Look
+from twinrun.statistics.pairs import Floats, Pairs, Passes, in_order
+from twinrun.statistics.rule import Rule
+from twinrun.verdicts import Verdict
+
+_SIDES: tuple[Side, Side] = ("before", "after")
+# Early looks are for clear cases. The last one keeps the rest of alpha, and so nearly all the power.
+_EARLY_SHARE = 0.25
+# An arm's remaining passes are asked for only if they would remove this share of the variance.
+_WORTH_ASKING = 0.05
+
+
+@dataclass(frozen=True)
+class Ask:
+    pass_number: int
+    added: range | None = None
+    """A slice of the spare questions, to be asked in place of the suite's own."""
+
+
+class Trial:
+    """One suite's primary metric on two arms.
+
+    With `turns`, `before` is asked until it has nothing more to do, then `after`, then `before` once more.
+    Without, the arms alternate until neither has anything to do.
+    """
+
+    def __init__(
+        self,
+        suite: str,
+        metric: Metric,
+        rule: Rule,
+        *,
+        questions: Sequence[str],
+        spare: Sequence[str] = (),
+        turns: bool,
+    ) -> None:
+        self._suite, self._metric, self._rule, self._turns = suite, metric, rule, turns
+        self._questions = questions
+        self._max_passes = rule.max_passes if metric.tolerance is None else 1
+        self._spare = spare[: rule.max_added] if metric.tolerance is None else ()
+        count = len(self._spare)
+        self._slices = [part for part in (range(count // 2), range(count // 2, count)) if part]
+        # The two sets of questions share alpha as they share the requests.
+        added_share = min(count / max(count + len(questions) * self._max_passes, 1), 0.5)
+        self._added_alpha = rule.alpha * added_share
+        self._alpha_left = rule.alpha - self._added_alpha
+        self._early_alpha = 0.0
+
+        self._passes: dict[Side, list[Floats]] = {side: [] for side in _SIDES}
+        self._added: dict[Side, list[Floats]] = {side: [] for side in _SIDES}
+        self._passes_due: dict[Side, int] = dict.fromkeys(_SIDES, 1)
+        self._slices_due: dict[Side, int] = dict.fromkeys(_SIDES, 0)
+        self._banking = turns
+        self._restarted = False
+        self._look: Look | None = None
+        self._added_look: Look | None = None
+
+    def next(self, side: Side, start_cost: float = 0.0) -> Ask | None:
+        """What to ask this arm now. `start_cost` is how many passes fit into the time of its start."""
+        passes, slices = len(self._passes[side]), len(self._added[side])
+        if passes < self._passes_due[side]:
+            return Ask(passes + 1)
+        if side == "before" and self._banking:
+            self._banking = self._worth_banking(start_cost)
+            return Ask(passes + 1) if self._banking else None
+        return Ask(1, self._slices[slices]) if slices < self._slices_due[side] else None
+
+    def record(self, side: Side, ask: Ask, scores: Mapping[str, float]) -> None:
+        """A question whose request failed is absent from `scores`."""
+        if ask.added is not None:
+            self._added[side].append(in_order(scores, self._spare[ask.added.start : ask.added.stop]))
+            self._look_at_added(side)
+            return
+        self._passes[side].append(in_order(scores, self._questions))
+        if all(len(self._passes[arm]) >= self._passes_due[arm] for arm in _SIDES):
+            self._banking = False
+            self._look_at_passes()
+
+    def deltas(self) -> list[Delta]:
+        """As of the last look: on the suite's questions, and then on the added ones, if any were asked."""
+        if self._look is None:
+            return []
+        own = self._look.delta(self._suite)
+        if self._added_look is None:
+            return [own]
+        added = self._added_look.delta(f"{self._suite} (added questions)", informational=False)
+        if added.verdict is Verdict.UNDECIDED:
+            return [own, added]
+        if added.verdict is not Verdict.REGRESSED and self._look.gains.mean() <= -self._rule.margin:
+            # Spare questions are often training data, which a damaged model may still know by heart.
+            note = f"The added questions show no harm, but these lost more than the margin. {own.note}"
+            return [own.model_copy(update={"note": note}), added]
+        note = "These questions could not decide, so the added ones did."
+        return [own.model_copy(update={"informational": True, "note": note}), added]
+
+    def _worth_banking(self, start_cost: float) -> bool:
+        """Passes insure against a restart, so they may take about as long as one would."""
+        banked = Passes(self._passes["before"])
+        if banked.count >= self._max_passes or banked.count - 0.5 > start_cost:
+            return False
+        if not banked.answered.any() or banked.too_low(self._metric, self._rule.margin):
+            return False
+        return banked.count == 1 or banked.noise() > 0
+
+    def _look_at_passes(self) -> None:
+        pairs = Pairs(Passes(self._passes["before"]), Passes(self._passes["after"]), self._metric)
+        if not pairs.both.any():
+            return
+        if self._look is None:
+            self._early_alpha = self._alpha_left * _EARLY_SHARE / max(self._most_early_looks(pairs), 1)
+        informational = pairs.before.too_low(self._metric, self._rule.margin)
+        again = () if informational else self._arms_to_ask_again(pairs)
+        alpha = self._early_alpha if again else self._alpha_left
+        self._alpha_left -= alpha
+        self._look = Look(pairs, self._rule.margin, alpha)
+        self._slices_due = dict.fromkeys(_SIDES, 0)
+        if informational or self._look.verdict is not Verdict.UNDECIDED:
+            return
+        for side in again:
+            self._passes_due[side] = min(2 * len(self._passes[side]), self._max_passes)
+        self._restarted |= again == ("before",)
+        # Added questions would only dilute failures that are by themselves enough to bar `no_harm`.
+        if "after" not in again and pairs.missing < self._rule.margin * len(self._questions):
+            first = min(len(self._slices), 1)
+            # Taking turns, `after` does not come back, so it answers whatever `before` may yet be asked.
+            self._slices_due["after"] = len(self._slices) if self._turns else first
+            self._slices_due["before"] = 0 if again else first
+
+    def _most_early_looks(self, pairs: Pairs) -> int:
+        arms = (pairs.before, pairs.after) if self._turns else (pairs.after,)
+        return sum(math.ceil(math.log2(self._max_passes / arm.count)) for arm in arms)
+
+    def _arms_to_ask_again(self, pairs: Pairs) -> tuple[Side, ...]:
+        before, after = (self._more_passes_help(arm, pairs) for arm in (pairs.before, pairs.after))
+        if not self._turns:
+            return _SIDES if before or after else ()
+        if after and not self._restarted:
+            return ("after",)
+        return ("before",) if before else ()
+
+    def _more_passes_help(self, arm: Passes, pairs: Pairs) -> bool:
+        if arm.count >= self._max_passes:
+            return False
+        if arm.count == 1:
+            return bool(pairs.gains.any() or not arm.answered.all())
+        removable = arm.noise() * (1 / arm.count - 1 / self._max_passes)
+        return removable > _WORTH_ASKING * float(pairs.gains.var()) or arm.failures_pass
+
+    def _look_at_added(self, side: Side) -> None:
+        slices = min(len(self._added[arm]) for arm in _SIDES)
+        if self._look is None or slices < len(self._added[side]):
+            return
+        before, after = (Passes([np.concatenate(self._added[arm][:slices])]) for arm in _SIDES)
+        pairs = Pairs(before, after, self._metric, missing_elsewhere=self._look.pairs.missing)
+        if not pairs.both.any():
+            return
+        last = slices == len(self._slices)
+        alpha = self._added_alpha * (1 - _EARLY_SHARE if last else _EARLY_SHARE)
+        self._added_look = Look(pairs, self._rule.margin, alpha)
+        if self._added_look.verdict is Verdict.UNDECIDED:
+            self._slices_due = dict.fromkeys(_SIDES, len(self._slices))

@@ -19,6 +19,7 @@ SITE_PACKAGES = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/si
 _VLLM_LIBRARIES = {
     "libdl.so.2": "libc6",
     "libgcc_s.so.1": "libgcc-s1",
+    "libmvec.so.1": "libc6",
     "libnuma.so.1": "libnuma1",
     "libpthread.so.0": "libc6",
     "librt.so.1": "libc6",

@@ -111,8 +111,8 @@ def _root_hash(root: Files) -> str:
     sizes = {
         name: content.stat().st_size if isinstance(content, Path) else content
         for name, content in root.items()
-        # Python adds bytecode to its library as it runs.
-        if not name.endswith(".pyc")
+        # Python adds bytecode to its library as it runs, and any system package rewrites the loader's cache.
+        if not name.endswith((".pyc", "/ld.so.cache"))
     }
     return recipe_hash(sorted(sizes.items()), host.python_env())
 

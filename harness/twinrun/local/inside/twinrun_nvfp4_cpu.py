@@ -12,22 +12,28 @@ def register() -> None:
     from vllm.model_executor.layers.quantization.utils import nvfp4_emulation_utils
     from vllm.platforms import PlatformEnum
 
+    # Without hardware for it, a 16-bit product is several times slower, and sums in float32 all the same.
+    widen = not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
     class TwinrunCpuNvFp4LinearKernel(EmulationNvFp4LinearKernel):  # type: ignore[misc]
         """Dequantizes once, with vLLM's own code so that a patch to it takes effect."""
 
         def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
             super().process_weights_after_loading(layer)
-            layer.dequantized_weight = nvfp4_emulation_utils.dequantize_to_dtype(
+            weight = nvfp4_emulation_utils.dequantize_to_dtype(
                 layer.weight.data,
                 layer.weight_scale.data,
                 layer.weight_global_scale.data,
                 layer.params_dtype,
                 swizzle=False,
             )
+            layer.dequantized_weight = weight.float() if widen else weight
 
         def apply_weights(
             self, layer: torch.nn.Module, x: torch.Tensor, bias: torch.Tensor | None = None
         ) -> torch.Tensor:
-            return torch.nn.functional.linear(x, layer.dequantized_weight, bias)
+            weight = layer.dequantized_weight
+            bias = None if bias is None else bias.to(weight.dtype)
+            return torch.nn.functional.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
 
     register_linear_kernel(TwinrunCpuNvFp4LinearKernel, PlatformEnum.CPU, "nvfp4")

@@ -1,0 +1,17 @@
+"""Read patches, and apply them to a package's files wholly or not at all."""
+
+from twinrun.patches.application import Application, Status, apply_patch
+from twinrun.patches.changes import ChangedCode, FileChange, changed_code
+from twinrun.patches.patch import Patch, parse_diff, read_patch
+
+__all__ = [
+    "Application",
+    "ChangedCode",
+    "FileChange",
+    "Patch",
+    "Status",
+    "apply_patch",
+    "changed_code",
+    "parse_diff",
+    "read_patch",
+]

@@ -1,0 +1,168 @@
+"""Read unified diffs as git, GitHub and `diff -u` write them."""
+
+import codecs
+import re
+from dataclasses import replace
+
+import unidiff
+
+from twinrun.errors import BadInput
+from twinrun.patches.hunks import FileDiff, Hunk
+from twinrun.patches.paths import COMPARE_IMAGES, reason_to_skip
+
+_NO_FILE = "/dev/null"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_COLOURED_HUNK = re.compile(r"^(\x1b\[[0-9;]*m)+@@ ", re.MULTILINE)
+_MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)", re.MULTILINE)
+_GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
+_STAT_THEN_DIFF = re.compile(r"^---\n(?: .*\n)+\n(?=diff --git )", re.MULTILINE)
+_CHANGE = re.compile(r"\+(?!\+\+ )|-(?!-- |- ?$|--$)|@@")
+_AGAIN = "Make it again with `git diff`."
+
+
+def clean(text: str) -> str:
+    """The same text however it was saved."""
+    text = text.removeprefix("\ufeff")
+    if _COLOURED_HUNK.search(text):
+        text = _COLOUR.sub("", text)
+    return re.sub(r"(?<!\r)\r+\n", "\n", text.removesuffix("\n") + "\n")
+
+
+def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
+    """The files to patch, and a sentence for each of the others."""
+    text = "".join(_without_message(mail) for mail in _MAIL.split(text))
+    try:
+        if re.search(r"^diff --(cc|combined) ", text, re.MULTILINE):
+            raise ValueError("this is the combined diff of a merge. Make one against a single parent.")
+        files = unidiff.PatchSet(text)
+        if not files:
+            raise ValueError("this is not a unified diff. Make one with `git diff`, or name edits `*.yaml`.")
+        _require_all_read(files, text)
+        read = [_read_file(file) for file in files]
+    except unidiff.UnidiffParseError as error:
+        raise BadInput(f"{origin}: the diff is damaged: {str(error).strip()[:200]!r}. {_AGAIN}") from error
+    except ValueError as error:
+        raise BadInput(f"{origin}: {error}") from error
+    skipped = dict.fromkeys(entry for entry in read if isinstance(entry, str))
+    return [entry for entry in read if isinstance(entry, FileDiff)], list(skipped)
+
+
+def _without_message(mail: str) -> str:
+    """A commit message may quote a diff. Its lines are emptied, so that the rest keep their numbers."""
+    if not _MAIL.match(mail):
+        return mail
+    if stat := _STAT_THEN_DIFF.search(mail):
+        start = stat.end()
+    elif header := _GIT_HEADER.search(mail) or re.search(r"^--- .*\n\+\+\+ ", mail, re.MULTILINE):
+        start = header.start()
+    else:
+        start = len(mail)
+    return "\n" * mail.count("\n", 0, start) + mail[start:]
+
+
+def _require_all_read(files: unidiff.PatchSet, text: str) -> None:
+    """unidiff takes whatever follows a hunk's counted lines for prose, and drops it."""
+    read = {line.diff_line_no for file in files for hunk in file for line in hunk}
+    read |= {(hunk[0].diff_line_no or 0) - 1 for file in files for hunk in file if hunk}
+    first = files[0].diff_line_no or 0
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if number in read:
+            continue
+        if line.startswith("Only in "):
+            raise ValueError(
+                f"line {number} names a file that the diff leaves out. Make it with `diff -ruN`."
+            )
+        lone_header = line.startswith("--- ") and not lines[number].startswith("+++ ")
+        if line.startswith("@@") or (number > first and (lone_header or _CHANGE.match(line))):
+            raise ValueError(f"line {number} belongs to no hunk, so the diff is damaged. {_AGAIN}")
+
+
+def _read_file(file: unidiff.PatchedFile) -> FileDiff | str:
+    header = str(file.patch_info or "")
+    old, new = _paths(file, header)
+    reasons = {path: reason_to_skip(path) for path in (old, new) if path is not None}
+    name = new or old
+    if name is None:
+        raise ValueError(f"a file in the diff has no name. {_AGAIN}")
+    copied = "\ncopy from " in header
+    if all(reasons.values()) or (copied and reasons[name]):
+        return f"Skipped {name}: {reasons[name]}."
+    if file.is_symlink or file.is_submodule or file.is_binary_file:
+        raise ValueError(f"{name} is a link, a submodule or a binary file. {COMPARE_IMAGES}")
+    if old and reasons[old]:
+        raise ValueError(f"{name} comes from {old}, which is not installed. Use `git diff --no-renames`.")
+    blobs = re.search(r"^index ([0-9a-f]+)\.\.([0-9a-f]+)", header, re.MULTILINE)
+    diff = FileDiff(old, new, tuple(map(_read_hunk, file)), copied, (blobs[1], blobs[2]) if blobs else None)
+    if not file and not _needs_no_hunks(diff, header):
+        raise ValueError(f"the diff of {name} has no hunks, so it was cut off. {_AGAIN}")
+    if not file and old == new:
+        return f"Skipped {name}: only its mode changes."
+    if reasons[name]:
+        return replace(diff, new_path=None, hunks=(), moved_out=True)
+    return diff
+
+
+def _needs_no_hunks(diff: FileDiff, header: str) -> bool:
+    if diff.old_path is None or diff.new_path is None:
+        empty_blobs = ("e69de29", "473a0f4")  # In SHA-1 and in SHA-256 repositories.
+        return diff.blobs is not None and any(blob.startswith(empty_blobs) for blob in diff.blobs)
+    if diff.old_path == diff.new_path:
+        return diff.blobs is None and "\nnew mode " in header
+    return "\nsimilarity index 100%" in header
+
+
+def _paths(file: unidiff.PatchedFile, header: str) -> tuple[str | None, str | None]:
+    if moved := re.search(r"^(?:rename|copy) from (.+)\n(?:rename|copy) to (.+)$", header, re.MULTILINE):
+        return _installed(_unquote(moved[1])), _installed(_unquote(moved[2]))
+    old, new = _unquote(file.source_file), _unquote(file.target_file)
+    path = _installed(_common_path(old, new))
+    # `diff -N` marks an absent file with the epoch, in local time.
+    epoch = ("1970-01-01", "1969-12-31")
+    created = old == _NO_FILE or (file.is_added_file and (file.source_timestamp or "").startswith(epoch))
+    deleted = new == _NO_FILE or (file.is_removed_file and (file.target_timestamp or "").startswith(epoch))
+    return None if created else path, None if deleted else path
+
+
+def _common_path(old: str, new: str) -> str:
+    """The one file behind two names such as `a/x` and `b/x`, or `x.orig` and `x`."""
+    old, new = (new if old == _NO_FILE else old), (old if new == _NO_FILE else new)
+    old, new = (re.sub(r"^([abciow12]/)?(\./)?", "", name) for name in (old, new))
+    shorter, longer = sorted((old, new), key=len)
+    if longer.startswith(shorter):
+        return shorter
+    (root, _, rest), (other_root, _, other_rest) = shorter.partition("/"), longer.partition("/")
+    if rest != other_rest or not root:
+        raise ValueError(f"cannot tell which file {old!r} and {new!r} stand for. {_AGAIN}")
+    is_backup = other_root.removeprefix(root) in (".orig", ".bak", ".old", ".new")
+    return shorter if is_backup else rest
+
+
+def _installed(path: str) -> str:
+    return path.removeprefix("src/")
+
+
+def _unquote(name: str) -> str:
+    """git writes unusual names as C strings of their UTF-8 bytes."""
+    if not (name.startswith('"') and name.endswith('"')):
+        return name
+    try:
+        return codecs.decode(name[1:-1].encode(), "unicode_escape").encode("latin-1").decode()
+    except UnicodeError as error:
+        raise ValueError(f"the name {name!r} is not UTF-8. Rename the file.") from error
+
+
+def _read_hunk(hunk: unidiff.Hunk) -> Hunk:
+    lines: list[tuple[str, str]] = []
+    for line in hunk:
+        if line.line_type == "\\" and lines:
+            lines[-1] = (lines[-1][0], lines[-1][1].removesuffix("\n"))
+        elif line.line_type in (" ", "+", "-"):
+            lines.append((line.line_type, line.value))
+    # An empty side is numbered by the line before it.
+    return Hunk(
+        hunk.source_start - bool(hunk.source_length),
+        hunk.target_start - bool(hunk.target_length),
+        tuple(lines),
+        hunk.section_header.strip(),
+    )

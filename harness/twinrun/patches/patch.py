@@ -1,0 +1,54 @@
+"""A patch: unified diffs and files of anchored edits, in order."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinrun.documents import MAX_BYTES, read_document
+from twinrun.patches.diffs import clean, read_diff
+from twinrun.patches.edits import EditFile
+from twinrun.patches.steps import Step
+from twinrun.text import MIB, read_text
+
+MAX_DIFF_BYTES = 16 * MIB
+EDIT_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Patch:
+    text: str
+    steps: tuple[Step, ...]
+    skipped: list[str]
+    """A sentence for each file that cannot affect a server, such as a test."""
+
+    @property
+    def paths(self) -> list[str]:
+        """Every file that it reads or writes, starting with its top-level package."""
+        return sorted({path for step in self.steps for path in step.paths})
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode(errors="surrogatepass")).hexdigest()
+
+
+def parse_diff(text: str, origin: str) -> Patch:
+    """`origin` names the diff in errors."""
+    text = clean(text)
+    steps, skipped = read_diff(text, origin)
+    return Patch(text, tuple(steps), skipped)
+
+
+def read_patch(paths: Sequence[Path]) -> Patch:
+    parts = [_read_part(path) for path in paths]
+    return Patch(
+        "".join(part.text for part in parts),
+        tuple(step for part in parts for step in part.steps),
+        list(dict.fromkeys(sentence for part in parts for sentence in part.skipped)),
+    )
+
+
+def _read_part(path: Path) -> Patch:
+    if path.suffix.lower() in EDIT_SUFFIXES:
+        return Patch(clean(read_text(path, limit=MAX_BYTES)), (read_document(path, EditFile),), [])
+    return parse_diff(read_text(path, limit=MAX_DIFF_BYTES), str(path))

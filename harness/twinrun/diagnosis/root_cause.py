@@ -1,0 +1,139 @@
+"""Choose, among everything that a log complains of, the failure that the rest follows from."""
+
+from collections.abc import Iterable
+
+from twinrun.diagnosis.events import Complaint, Progress, Stage, read_events
+from twinrun.diagnosis.lines import Line, read_lines
+from twinrun.failures import Cause, Diagnosis
+
+_SHOWN = 1000  # characters of the root-cause line
+# Complaints kept of each kind between two signs of progress. The cause is among the first.
+_KEPT = 200
+_UNRECOGNISED = "twinrun does not know this failure. Read the log around this line."
+_SILENT = "The server failed and did not say why. Run it again with VLLM_LOGGING_LEVEL=DEBUG."
+
+
+def diagnose(log: str) -> Diagnosis:
+    story = _Story()
+    for event in read_events(read_lines(log)):
+        if isinstance(event, Progress):
+            story.advance(event)
+        else:
+            story.complain(event)
+    return story.ending()
+
+
+class _Story:
+    """A complaint stands until the process that made it is seen to carry on."""
+
+    def __init__(self) -> None:
+        self.standing: list[Complaint] = []
+        self.while_serving: list[Complaint] = []
+        self.dying: Line | None = None
+        self.failed_request: Line | None = None
+        self.ready = False
+        self.stopping = False
+
+    def complain(self, complaint: Complaint) -> None:
+        if self.stopping:
+            return
+        if complaint.raised:
+            if len(self.standing) < 2 * _KEPT:
+                self.standing.append(complaint)
+        elif len(self.standing) < _KEPT and complaint.recognised[0]:
+            self.standing.append(complaint)
+
+    def advance(self, progress: Progress) -> None:
+        if self.dying:
+            return
+        match progress.stage:
+            case Stage.DYING if not self.stopping:
+                self.dying = progress.line
+            case Stage.STARTED:
+                self.ready = self.stopping = False
+                self._outlive(progress.line, everywhere=False)
+            case Stage.ADVANCED:
+                self._outlive(progress.line, everywhere=False)
+            case Stage.READY:
+                self._outlive(progress.line, everywhere=True)
+                self.ready = True
+            case Stage.ANSWERED | Stage.FAILED_REQUEST if not self.stopping:
+                self.ready = True
+                if progress.stage is Stage.FAILED_REQUEST:
+                    self.failed_request = self.failed_request or progress.line
+                self._outlive(progress.line, everywhere=False)
+            case Stage.STOPPING:
+                if self.ready:
+                    self._outlive(progress.line, everywhere=False)
+                self.stopping = not self.dying
+
+    def ending(self) -> Diagnosis:
+        if found := _root_of(self.standing):
+            return found
+        if self.dying:
+            return _diagnosis("unknown", self.dying, _SILENT)
+        if self.failed_request:
+            return _root_of(self.while_serving) or _diagnosis("unknown", self.failed_request, _SILENT)
+        if self.standing and not self.ready:
+            return _explain(self.standing[-1])
+        return Diagnosis(cause="none")
+
+    def _outlive(self, line: Line, *, everywhere: bool) -> None:
+        if fatal := next((c for c in self.standing if _is_fatal(c)), None):
+            self.dying = fatal.message[0]
+            return
+        outlived = [c for c in self.standing if everywhere or c.message[0].process == line.process]
+        self.standing = [c for c in self.standing if not everywhere and c.message[0].process != line.process]
+        if self.ready and len(self.while_serving) < _KEPT:
+            self.while_serving += [c for c in outlived if _rank(c) is not None]
+
+
+def _is_fatal(complaint: Complaint) -> bool:
+    signature = complaint.recognised[0]
+    return signature is not None and signature.name in ("engine-died", "process-died", "native-crash")
+
+
+def _root_of(complaints: Iterable[Complaint]) -> Diagnosis | None:
+    ranked = [(rank, link) for link in map(_telling_link, complaints) if (rank := _rank(link)) is not None]
+    return _explain(min(ranked, key=lambda pair: pair[0])[1]) if ranked else None
+
+
+def _rank(complaint: Complaint) -> int | None:
+    """Lowest first. A remark that was never raised may have been harmless, so an exception outranks it."""
+    signature = complaint.recognised[0]
+    if signature is None:
+        return 0
+    if signature.cause == "none":
+        return None
+    if signature.role == "consequence":
+        return 3 if signature.name == "engine-died" else 2
+    return 0 if complaint.raised or signature.name == "native-crash" else 1
+
+
+def _telling_link(first: Complaint) -> Complaint:
+    """The first exception of a chain, unless it was only the way to a better explained one."""
+    own = first.recognised[0]
+    if own and own.role == "specific":
+        return first
+    for link in first.led_to[:_KEPT]:
+        signature = link.recognised[0]
+        if own and own.role == "consequence":
+            if signature is None or signature.role != "consequence":
+                return link
+        elif signature and signature.role == "specific":
+            excuses_a_bug = own is not None and signature.cause in ("infrastructure", "none")
+            if not excuses_a_bug:
+                return link
+    return first
+
+
+def _explain(complaint: Complaint) -> Diagnosis:
+    signature, line = complaint.recognised
+    if signature is None:
+        return _diagnosis("unknown", line, _UNRECOGNISED)
+    return _diagnosis(signature.cause, line, signature.hint, signature.name)
+
+
+def _diagnosis(cause: Cause, line: Line, hint: str, signature: str | None = None) -> Diagnosis:
+    text = line.text.strip()[:_SHOWN]
+    return Diagnosis(cause=cause, line=text, hint=hint, line_number=line.number, signature=signature)

@@ -1,0 +1,58 @@
+"""The known failures, which are listed in signatures.yaml."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from twinrun.diagnosis.lines import Line
+from twinrun.documents import read_document
+from twinrun.failures import Cause
+from twinrun.values import Value
+
+
+class Signature(Value):
+    name: str
+    cause: Cause
+    hint: str
+    match: list[re.Pattern[str]]
+    """Any one of them, anywhere in a line."""
+    within: re.Pattern[str] | None = None
+    """Must also be somewhere in the same message or its traceback."""
+    role: Literal["specific", "consequence", "general"] = "specific"
+    """A consequence follows from an earlier failure. A general one goes by the type of exception alone."""
+    any_level: bool = False
+    """Counts in a warning or a note too."""
+
+    def matches(self, text: str) -> bool:
+        return any(pattern.search(text) for pattern in self.match)
+
+
+class _File(Value):
+    signatures: list[Signature]
+
+
+@cache
+def signatures() -> list[Signature]:
+    return read_document(Path(__file__).with_name("signatures.yaml"), _File).signatures
+
+
+@cache
+def calm_signatures() -> list[Signature]:
+    return [signature for signature in signatures() if signature.any_level]
+
+
+def recognise(message: Sequence[Line], frames: Sequence[str] = ()) -> tuple[Signature | None, Line]:
+    """The first signature that fits a message, and the line that shows it."""
+    head = message[0]
+    known = calm_signatures() if head.calm else signatures()
+    # What follows a programming error is seldom part of it, and must not excuse it.
+    if any(signature.role == "general" and signature.matches(head.text) for signature in known):
+        message = [head]
+    context = "\n".join([*frames, *(line.text for line in message)])
+    for signature in known:
+        shown = next((line for line in message if signature.matches(line.text)), None)
+        if shown and (signature.within is None or signature.within.search(context)):
+            return signature, shown
+    return None, head

@@ -1,0 +1,80 @@
+"""What a place to run arms has to provide."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from twinrun.gpus import Gpu
+
+Files = Mapping[str, bytes | None]
+"""By path from the top-level package down. None stands for no file."""
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Build:
+    """One vLLM that can be started."""
+
+    name: str
+    digest: str | None = None
+    """Equal only where the files are."""
+    base_digest: str | None = None
+    commit: str | None = None
+    files: Files = field(default_factory=dict)
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """The folder of each top-level package."""
+    versions: Mapping[str, str | None] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    models: Sequence[str] | None = None
+    """What a server that already runs offers."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    build: Build
+    log: Path
+    checkpoint: Path | None = None
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    gpus: Sequence[Gpu] = ()
+    probe: bytes | None = None
+    """A script to run in place of the server."""
+    watch: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The files to read back, each with the functions to watch."""
+
+
+class Running(Protocol):
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def api_key(self) -> str | None: ...
+
+    def exit_code(self) -> int | None:
+        """None while it runs. Death by a signal is 128 plus its number, as in a shell."""
+
+    def log(self) -> str: ...
+
+    def events(self) -> list[Event]:
+        """What the agent and the witness have reported from inside."""
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def starts_servers(self) -> bool: ...
+
+    def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
+        """Resolve an image, and read these files and these distributions' versions out of it."""
+
+    def patched(self, stock: Build, files: Files) -> Build: ...
+
+    def start(self, launch: Launch) -> AbstractContextManager[Running]:
+        """Nothing that it started outlives the context."""
+
+    def close(self) -> None: ...

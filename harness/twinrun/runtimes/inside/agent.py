@@ -1,0 +1,102 @@
+"""Does the job in `job.json` under an arm's own Python, with the standard library alone."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+def package_folder(name: str) -> Path | None:
+    """Where this Python would import the package from, found without importing it."""
+    spec = importlib.util.find_spec(name)
+    folders = list(spec.submodule_search_locations or []) if spec else []
+    return Path(folders[0]) if folders else None
+
+
+def locate(path: str) -> Path | None:
+    package, _, rest = path.partition("/")
+    folder = package_folder(package)
+    return folder / rest if folder else None
+
+
+def content(path: str) -> bytes | None:
+    file = locate(path)
+    return file.read_bytes() if file and file.is_file() else None
+
+
+def version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def report(event: dict[str, Any]) -> None:
+    with (HERE / "events.jsonl").open("a") as file:
+        file.write(json.dumps(event) + "\n")
+
+
+def survey(job: dict[str, Any]) -> None:
+    packages = {"vllm", *(path.partition("/")[0] for path in job["paths"])}
+    folders = {name: package_folder(name) for name in packages}
+    files = {path: content(path) for path in job["paths"]}
+    report(
+        {
+            "folders": {name: str(folder) for name, folder in folders.items() if folder},
+            "files": {
+                p: None if data is None else base64.b64encode(data).decode() for p, data in files.items()
+            },
+            "versions": {name: version(name) for name in job["distributions"]},
+        }
+    )
+
+
+def rewrite(job: dict[str, Any]) -> None:
+    for path, data in job["files"].items():
+        file = locate(path)
+        if file is None:
+            sys.exit(f"There is no package to hold {path}")
+        # Bytecode that is not checked against its source would hide the patch.
+        for stale in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
+            stale.unlink()
+        mode = file.stat().st_mode if file.exists() else 0o644
+        # Never written in place: a shadow copy shares its unchanged files with the installation.
+        file.unlink(missing_ok=True)
+        if data is not None:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(base64.b64decode(data))
+            file.chmod(mode)
+
+
+def launch(job: dict[str, Any]) -> None:
+    files = {path: content(path) for path in job["watch"]}
+    report({"read_back": {p: None if d is None else hashlib.sha256(d).hexdigest() for p, d in files.items()}})
+    if job["watch"]:
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(HERE / "site"), os.getenv("PYTHONPATH")])
+        )
+    # vLLM starts helpers with `python -m`, which would prefer a source checkout in the working folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ["PYTHONUNBUFFERED"] = "1"
+    if job["probe"]:
+        command = [sys.executable, str(HERE / "probe.py")]
+    elif script := shutil.which("vllm", path=str(Path(sys.executable).parent)) or shutil.which("vllm"):
+        command = [script, *job["args"]]
+    else:
+        command = [sys.executable, "-m", "vllm.entrypoints.cli.main", *job["args"]]
+    os.execv(command[0], command)
+
+
+if __name__ == "__main__":
+    given = json.loads((HERE / "job.json").read_text())
+    {"survey": survey, "rewrite": rewrite, "launch": launch}[given["do"]](given)

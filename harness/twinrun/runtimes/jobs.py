@@ -1,0 +1,57 @@
+"""The folder that carries a job to the agent inside an arm, and the agent's replies."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twinrun import server_args
+from twinrun.errors import BadInput
+from twinrun.runtimes.base import Build, Event, Files, Launch
+
+AGENT = "agent.py"
+EVENTS = "events.jsonl"
+
+_INSIDE = Path(__file__).parent / "inside"
+
+Job = dict[str, bytes]
+
+
+def survey(paths: Sequence[str], distributions: Sequence[str]) -> Job:
+    return _job(do="survey", paths=list(paths), distributions=list(distributions))
+
+
+def rewrite(files: Files) -> Job:
+    encoded = {
+        path: None if data is None else base64.b64encode(data).decode() for path, data in files.items()
+    }
+    return _job(do="rewrite", files=encoded)
+
+
+def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:
+    args = ["serve", checkpoint, *launch.args, "--host", host, "--port", str(port)]
+    probing = launch.probe is not None
+    eager = probing or server_args.is_eager(launch.args)
+    return {
+        **_job(do="launch", args=args, probe=probing, watch=dict(launch.watch), eager=eager),
+        "site/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
+        "probe.py": launch.probe or b"",
+    }
+
+
+def read_events(data: bytes) -> list[Event]:
+    """A last line without its end is still being written."""
+    return [json.loads(line) for line in data.split(b"\n")[:-1]]
+
+
+def surveyed(build: Build, events: Sequence[Event]) -> Build:
+    (found,) = events
+    if "vllm" not in found["folders"]:
+        raise BadInput(f"The Python of {build.name} has no vLLM. Check the image's name.")
+    files = {path: None if data is None else base64.b64decode(data) for path, data in found["files"].items()}
+    return replace(build, files=files, packages=found["folders"], versions=found["versions"])
+
+
+def _job(**fields: object) -> Job:
+    return {AGENT: (_INSIDE / AGENT).read_bytes(), EVENTS: b"", "job.json": json.dumps(fields).encode()}

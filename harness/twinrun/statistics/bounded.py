@@ -79,7 +79,9 @@ def _lower_bound(gains: Floats, alpha: float) -> float:
 
     # The gap at which unseen, wholly lost questions would alone account for the difference.
     least = room * z_squared / (n + z_squared) * (1 + _INSIDE)
-    return mean - (least if excess(least) >= 0 else optimize.brentq(excess, least, room))
+    gap = least if excess(least) >= 0 else optimize.brentq(excess, least, room)
+    # Winning every question proves exactly this much, which is less than z claims for a handful of them.
+    return min(mean - gap, 2 * math.pow(alpha, 1 / n) - 1)
 
 
 def _tally(gains: Floats) -> tuple[Floats, Floats]:

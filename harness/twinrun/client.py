@@ -1,11 +1,10 @@
 """Requests to one running vLLM server."""
 
 import ipaddress
-import itertools
-import queue
+import math
 import re
 import threading
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
@@ -22,8 +21,10 @@ _LOOKUP_TIMEOUT_S = 30.0
 _MAX_MESSAGE = 500
 # What Python says when vLLM tries to put NaN into a reply.
 _NOT_JSON = "Out of range float values"
+_NOT_FINITE = "a log-probability is not finite"
+# What vLLM reports in place of minus infinity.
+_CLAMPED = -9999.0
 
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -36,7 +37,7 @@ class RequestFailed(Inconclusive):
     @property
     def non_finite(self) -> bool:
         """Whether the server failed because the model computed NaN or infinity."""
-        return _NOT_JSON in str(self)
+        return _NOT_JSON in str(self) or _NOT_FINITE in str(self)
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,11 @@ class Reply:
 
 @dataclass(frozen=True)
 class Scored:
-    """One entry a token. A prompt's first token has no log-probability."""
+    """One entry a token. Every value is finite; a prompt's first token, which nothing predicts, has 0."""
 
     tokens: list[int]
-    logprobs: list[float | None]
-    best: list[int | None]
+    logprobs: list[float]
+    best: list[int]
     """The likeliest token at each position."""
     text: str
 
@@ -126,8 +127,8 @@ class Client:
     def score(self, tokens: Sequence[int]) -> Scored:
         """The log-probability of each of these tokens, read as a prompt."""
         body = {**_WITH_LOGPROBS, "prompt": list(tokens), "max_tokens": 1, "echo": True}
-        scored = self._request("/v1/completions", body, _read_scored)
         count = len(tokens)
+        scored = self._request("/v1/completions", body, lambda reply: _read_scored(reply, echoed=True))
         if scored.tokens[:count] != list(tokens):
             raise RequestFailed("/v1/completions did not echo the tokens that it was given")
         return Scored(scored.tokens[:count], scored.logprobs[:count], scored.best[:count], scored.text)
@@ -135,7 +136,10 @@ class Client:
     def generate(self, tokens: Sequence[int], count: int) -> Scored:
         """The next `count` tokens, with the log-probabilities reported while decoding them."""
         body = {**_WITH_LOGPROBS, "prompt": list(tokens), "max_tokens": count, "ignore_eos": True}
-        return self._request("/v1/completions", body, _read_scored)
+        scored = self._request("/v1/completions", body, lambda reply: _read_scored(reply, echoed=False))
+        if len(scored.tokens) != count:
+            raise RequestFailed(f"/v1/completions gave {len(scored.tokens)} tokens in place of {count}")
+        return scored
 
     def _request(self, path: str, body: dict[str, Any] | None, read: Callable[[Any], _Result]) -> _Result:
         timeout = self._timeout if body else min(self._timeout, _LOOKUP_TIMEOUT_S)
@@ -180,49 +184,6 @@ class Client:
         return re.sub(r"\s+", " ", text)[:_MAX_MESSAGE]
 
 
-def concurrently(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], concurrency: int
-) -> Generator[_Result]:
-    """Results as they finish. Closing the generator abandons what is in flight.
-
-    The threads are daemons, since those of `concurrent.futures` are waited for when Python exits.
-    """
-    waiting: queue.SimpleQueue[list[_Item]] = queue.SimpleQueue()
-    finished: queue.SimpleQueue[list[_Result] | BaseException] = queue.SimpleQueue()
-    abandoned = threading.Event()
-
-    def worker() -> None:
-        while (job := waiting.get()) and not abandoned.is_set():
-            try:
-                finished.put([work(job[0])])
-            except BaseException as error:
-                finished.put(error)
-
-    def feed(count: int) -> int:
-        batch = list(itertools.islice(rest, count))
-        for item in batch:
-            waiting.put([item])
-        return len(batch)
-
-    rest = iter(items)
-    # Twice the concurrency, so that the server stays busy while the caller handles a result.
-    pending = feed(2 * concurrency)
-    threads = min(concurrency, pending)
-    try:
-        for _ in range(threads):
-            threading.Thread(target=worker, daemon=True).start()
-        while pending:
-            outcome = finished.get()
-            if isinstance(outcome, BaseException):
-                raise outcome
-            pending += feed(1) - 1
-            yield outcome[0]
-    finally:
-        abandoned.set()
-        for _ in range(threads):
-            waiting.put([])
-
-
 _WITH_LOGPROBS = {"temperature": 0, "seed": 1234, "logprobs": 1, "return_tokens_as_token_ids": True}
 
 
@@ -259,21 +220,26 @@ def _read_chat(reply: Any) -> Reply:
     return Reply(_text(message.get("content")), _text(choice.get("finish_reason")), _text(reasoning))
 
 
-def _read_scored(reply: Any) -> Scored:
+def _read_scored(reply: Any, *, echoed: bool) -> Scored:
     def number(token: str) -> int:
         return int(token.removeprefix("token_id:"))
-
-    def likeliest(top: dict[str, float | None] | None) -> int | None:
-        known = {token: value for token, value in (top or {}).items() if value is not None}
-        # The prompt's own token comes first, and so wins a tie, as it does in lm-eval.
-        return number(max(known, key=known.__getitem__)) if known else None
 
     choice = reply["choices"][0]
     found = choice["logprobs"]
     rows = list(zip(found["tokens"], found["token_logprobs"], found["top_logprobs"], strict=True))
+    if echoed:
+        rows[0] = rows[0][0], 0.0, {rows[0][0]: 0.0}
+    # A JSON writer may turn NaN into null.
+    if not all(
+        v is not None and _CLAMPED < v < math.inf for _, own, top in rows for v in (own, *top.values())
+    ):
+        raise RequestFailed(f"/v1/completions answered, but {_NOT_FINITE}")
     return Scored(
         tokens=[number(token) for token, _, _ in rows],
-        logprobs=[None if value is None else float(value) for _, value, _ in rows],
-        best=[likeliest(top) for _, _, top in rows],
+        logprobs=[float(value) for _, value, _ in rows],
+        # The text's own token wins a tie, as it does in lm-eval.
+        best=[
+            number(token if own >= max(top.values()) else max(top, key=top.get)) for token, own, top in rows
+        ],
         text=_text(choice["text"]) or "",
     )

@@ -1,0 +1,184 @@
+"""Tell an arm whose answers have broken down from one that is merely bad at the task."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from twinrun.client import Reply, RequestFailed
+from twinrun.failures import Diagnosis, Failure, FailureKind
+from twinrun.samples import Sample
+
+# One look at one symptom. A run takes some hundreds, each far from its limit in a sound model.
+_ALPHA_ALONE = 1e-4
+# Two sound arms sit exactly at this test's limit, so it has to be stricter.
+_ALPHA_PAIRED = 1e-6
+_ALPHA_CONFIRMING = 0.01
+
+_RUN = re.compile(r"(.{1,12}?)\1{11,}", re.DOTALL)
+_TAIL_CHARACTERS = 2000
+# Worked arithmetic compresses to about half its size, and seldom to less than a quarter.
+_LOOP_RATIO = 0.2
+_SHORT_CHARACTERS = 16
+_EXAMPLE_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class _Symptom:
+    phrase: str
+    ceiling: float
+    """The largest share of answers in which a weak but sound model shows it."""
+    excess: float
+    """The share by which an arm has to pass the other before that is a collapse, not a lower score."""
+    kind: FailureKind = "collapsed"
+    protocol_hint: str | None = None
+    """Given where a wrong protocol is the likely cause."""
+
+
+# The first that fails an arm is the one named, so the more telling come first.
+_SYMPTOMS = {
+    "stuck": _Symptom("repeat one token", 0.15, 0.02),
+    "gibberish": _Symptom("are strings of unrelated words", 0.15, 0.05),
+    "empty": _Symptom(
+        "are empty",
+        0.3,
+        0.25,
+        protocol_hint="A chat model often ends its turn at once when it is asked by completions. "
+        "Set `chat: true` for this suite.",
+    ),
+    "looping": _Symptom("go round in a loop", 0.85, 0.25),
+    "thinking_cut_off": _Symptom(
+        "reached the token limit while still thinking",
+        0.3,
+        0.25,
+        "cut_off",
+        "Raise the suite's `max_tokens` (and the server's --max-model-len), or set `thinking: false`.",
+    ),
+    "cut_off": _Symptom(
+        "were cut off by the token limit", 0.7, 0.25, "cut_off", "Raise the suite's `max_tokens`."
+    ),
+    "short": _Symptom("are only a few characters long", 0.9, 0.25),
+    "unparseable": _Symptom(
+        "hold nothing that the task's filters can read",
+        0.7,
+        0.25,
+        protocol_hint="Read a few of them. If they make sense, the model needs more `shots` "
+        "or another `chat` setting to answer in the task's format.",
+    ),
+}
+
+
+def symptoms(reply: Reply, *, right: bool, parsed: bool, target: str) -> list[str]:
+    """What is odd about one answer. A sample keeps this as its detail `symptoms`.
+
+    `right` and `parsed` hold if they do under any of the task's filters. `target` is the model answer.
+    """
+    answer, reasoning = (reply.text or "").strip(), (reply.reasoning or "").strip()
+    at_limit = reply.finish_reason == "length"
+    texts = (reply.text or "", reply.reasoning or "")
+    stuck, gibberish = any(map(_is_stuck, texts)), any(map(_is_gibberish, texts))
+    looping = stuck or any(map(_is_looping, texts))
+    cut_off = at_limit and not (looping or gibberish or right)
+    thinking = (bool(reasoning) and not answer) or ("<think>" in answer and "</think>" not in answer)
+    found = {
+        "stuck": stuck,
+        "gibberish": gibberish,
+        "empty": not (answer or right or (at_limit and reasoning)),
+        "looping": looping,
+        "thinking_cut_off": cut_off and thinking,
+        "cut_off": cut_off,
+        "short": 0 < len(answer) < min(_SHORT_CHARACTERS, len(target) / 4) and not right,
+        "unparseable": not (parsed or right),
+    }
+    return [name for name, present in found.items() if present]
+
+
+def unanswered(asked: Sample, failure: RequestFailed) -> Sample:
+    """The sample of a request that failed."""
+    detail = {"symptoms": ["non_finite"]} if failure.non_finite else {}
+    return asked.model_copy(update={"error": str(failure), "detail": detail})
+
+
+def non_finite(samples: Sequence[Sample]) -> Failure | None:
+    """One is enough: no sound model computes NaN, and NaN can pass for a perfect score."""
+    count = sum(_shows(sample, "non_finite") for sample in samples)
+    if not count:
+        return None
+    line = f"{count} of {len(samples)} replies held non-finite values (NaN or infinity)"
+    hint = "Look for an overflow or uninitialized memory, and run `twinrun inspect` on the checkpoint."
+    return Failure(kind="collapsed", diagnosis=Diagnosis(cause="unknown", line=line, hint=hint))
+
+
+def shares(samples: Sequence[Sample]) -> dict[str, float]:
+    """The share of the answers that shows each symptom."""
+    answered = [sample for sample in samples if sample.error is None]
+    return {name: sum(_shows(s, name) for s in answered) / max(len(answered), 1) for name in _SYMPTOMS}
+
+
+def judge(samples: Sequence[Sample], baseline: Sequence[Sample] = (), *, chat: bool) -> Failure | None:
+    """Whether these answers have collapsed. It may be asked again as more arrive, in question order."""
+    if failure := non_finite(samples):
+        return failure
+    sound = {sample.question: sample for sample in baseline if sample.error is None}
+    # A question asked again is no new evidence, and an arm may break only in a later pass.
+    passes: dict[int, dict[str, Sample]] = defaultdict(dict)
+    for sample in samples:
+        if sample.error is None:
+            passes[sample.pass_number][sample.question] = sample
+    for answers in passes.values():
+        for name in _SYMPTOMS:
+            if failure := _judge_symptom(name, list(answers.values()), sound, chat):
+                return failure
+    return None
+
+
+def _judge_symptom(name: str, answers: list[Sample], sound: dict[str, Sample], chat: bool) -> Failure | None:
+    symptom = _SYMPTOMS[name]
+    showing = [sample for sample in answers if _shows(sample, name)]
+    fails = _tail(len(showing), len(answers), symptom.ceiling) < _ALPHA_ALONE
+    pairs = [(_shows(sound[s.question], name), _shows(s, name)) for s in answers if s.question in sound]
+    if pairs:
+        gained, lost = pairs.count((False, True)), pairs.count((True, False))
+        alpha = _ALPHA_CONFIRMING if fails else _ALPHA_PAIRED
+        fails = gained - lost >= symptom.excess * len(pairs) and _tail(gained, gained + lost, 0.5) < alpha
+    if not fails:
+        return None
+    line = f"{len(showing)} of {len(answers)} answers {symptom.phrase}"
+    if pairs:
+        line += f", against {sum(before for before, _ in pairs)} of {len(pairs)} on the other arm"
+    if example := ((showing[0].answer or "").strip() or (showing[0].reasoning or "")):
+        line += f"; one ends in {example[-_EXAMPLE_CHARACTERS:]!r}"
+    # A protocol under which the other arm is sound is not at fault.
+    hint = None if sound or (name == "empty" and chat) else symptom.protocol_hint
+    diagnosis = Diagnosis(cause="config" if hint else "unknown", line=line, hint=hint, signature=name)
+    return Failure(kind=symptom.kind, diagnosis=diagnosis)
+
+
+def _tail(count: int, trials: int, chance: float) -> float:
+    """The chance of `count` or more."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(count - 1, trials, chance)) if count else 1.0
+
+
+def _shows(sample: Sample, name: str) -> bool:
+    found = sample.detail.get("symptoms")
+    return isinstance(found, list) and name in found
+
+
+def _is_stuck(text: str) -> bool:
+    """Half of the text, since a ruled line or a recurring decimal is a run too."""
+    tail = text[-_TAIL_CHARACTERS:]
+    return 2 * sum(len(run[0]) for run in _RUN.finditer(tail)) > len(tail)
+
+
+def _is_looping(text: str) -> bool:
+    tail = text[-_TAIL_CHARACTERS:].encode()
+    return len(zlib.compress(tail)) < _LOOP_RATIO * len(tail)
+
+
+def _is_gibberish(text: str) -> bool:
+    """Prose cannot go eighty words while hardly using one twice; tokens drawn at random do."""
+    words = re.findall(r"[a-z]+", text[-_TAIL_CHARACTERS:].lower())
+    return len(words) >= 80 and len(set(words)) > 0.93 * len(words)

@@ -1,0 +1,43 @@
+"""The ways of questioning an arm."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from twinrun.errors import BadInput
+from twinrun.suites.base import Suite
+from twinrun.suites.gsm8k import gsm8k_available
+from twinrun.suites.loads import Loads
+from twinrun.targets import SuiteSpec
+
+__all__ = ["Suite", "build_suites", "gsm8k_available"]
+
+
+def build_suites(
+    specs: Sequence[SuiteSpec], *, gsm8k_dir: Path | None, say: Callable[[str], None]
+) -> list[Suite]:
+    """The suites in the order of their specs, with data and prompts ready. `logprobs` gives three."""
+    built: dict[int, list[Suite]] = {}
+    # `logprobs` downloads nothing, so it goes last and finds GSM8K if a task has fetched it.
+    for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name == "logprobs"):
+        built[index] = _build(spec, gsm8k_dir, say)
+    suites = [suite for index in sorted(built) for suite in built[index]]
+    names = [suite.name for suite in suites]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise BadInput(f"Two suites are named {twice[0]}. Give the task in the file another name.")
+    return suites
+
+
+def _build(spec: SuiteSpec, gsm8k_dir: Path | None, say: Callable[[str], None]) -> list[Suite]:
+    if spec.name == "loads":
+        return [Loads(spec)]
+    if spec.name == "probe":
+        raise BadInput("A probe asks no server, so it cannot run among other suites.")
+    if spec.name == "logprobs":
+        from twinrun.suites.logprobs import logprob_suites
+
+        return logprob_suites(spec, gsm8k_dir)
+    # Importing lm-eval takes seconds.
+    from twinrun.suites.tasks import TaskSuite
+
+    say(f"Preparing the questions of {spec.name}")
+    return [TaskSuite(spec, gsm8k_dir)]

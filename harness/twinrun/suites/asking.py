@@ -1,0 +1,59 @@
+"""Keep several requests in flight."""
+
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def concurrently(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], concurrency: int
+) -> Generator[_Result]:
+    """Results in the order of the items. Closing the generator abandons what is in flight.
+
+    In the order of finishing, the shortest answers would come first and make a sound arm look collapsed.
+    The threads are daemons, since those of `concurrent.futures` are waited for when Python exits.
+    """
+    waiting: queue.SimpleQueue[tuple[int, _Item] | None] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[tuple[int, _Result] | BaseException] = queue.SimpleQueue()
+    abandoned = threading.Event()
+
+    def worker() -> None:
+        while (job := waiting.get()) and not abandoned.is_set():
+            try:
+                finished.put((job[0], work(job[1])))
+            except BaseException as error:
+                finished.put(error)
+
+    def feed(count: int) -> int:
+        batch = list(itertools.islice(rest, count))
+        for job in batch:
+            waiting.put(job)
+        return len(batch)
+
+    rest = enumerate(items)
+    # Twice the concurrency, so that the server stays busy while the caller handles a result.
+    fed = feed(2 * concurrency)
+    threads = min(concurrency, fed)
+    early: dict[int, _Result] = {}
+    turn = 0
+    try:
+        for _ in range(threads):
+            threading.Thread(target=worker, daemon=True).start()
+        while turn < fed:
+            while turn not in early:
+                outcome = finished.get()
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                early[outcome[0]] = outcome[1]
+                fed += feed(1)
+            yield early.pop(turn)
+            turn += 1
+    finally:
+        abandoned.set()
+        for _ in range(threads):
+            waiting.put(None)

@@ -68,6 +68,16 @@ class Limit(Value):
         return self
 
 
+def suite_keys(name: str) -> set[str]:
+    """The keys of `SuiteSpec` that mean something to this suite."""
+    for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
+    return {
+        "loads": {"chat"},
+        "logprobs": {"informational", "limit", "concurrency", "tolerance"},
+        "probe": {"script", "releases", "limits"},
+    }.get(name, {"informational", "limit", "concurrency", *for_tasks})
+
+
 class SuiteSpec(Value):
     """A suite and its protocol. What is left out is the task's own default."""
 
@@ -96,13 +106,7 @@ class SuiteSpec(Value):
 
     @model_validator(mode="after")
     def _keys_suit_the_suite(self) -> Self:
-        for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
-        allowed = {
-            "loads": {"chat"},
-            "logprobs": {"informational", "limit", "concurrency", "tolerance"},
-            "probe": {"script", "releases", "limits"},
-        }.get(self.name, {"informational", "limit", "concurrency", *for_tasks})
-        if unused := sorted(set(self.model_dump(exclude_defaults=True)) - allowed - {"name"}):
+        if unused := sorted(set(self.model_dump(exclude_defaults=True)) - suite_keys(self.name) - {"name"}):
             raise ValueError(f"`{unused[0]}` means nothing to the suite `{self.name}`")
         if self.name == "probe" and not (self.script and self.releases and self.limits):
             raise ValueError("a probe needs `script`, `releases` and `limits`")
@@ -125,6 +129,8 @@ class Target(Value):
     control: bool = False
     local: bool = False
     """A small version of the real target, which needs no GPU and runs only when asked for."""
+    inspect: bool = True
+    """Whether a checkpoint with problems is refused before it is served."""
     before: Override = Override()
     after: Override = Override()
     reference: Reference | None = None

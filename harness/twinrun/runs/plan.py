@@ -1,0 +1,217 @@
+"""Turn a request into the patch and the arms of each target. Nothing is started or downloaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from twinrun import local, server_args
+from twinrun.checkpoints import checkpoint_folder, is_folder_name
+from twinrun.documents import validate
+from twinrun.errors import BadInput
+from twinrun.fixes import Fix, load_fix
+from twinrun.patches import Patch, parse_diff, read_patch
+from twinrun.pull_requests import commit_image, fetch_pull_request
+from twinrun.results import PatchRecord, Role
+from twinrun.runs.request import Request
+from twinrun.runs.workplace import Workplace
+from twinrun.targets import Override, SuiteSpec, Target, suite_keys
+
+# The process runtime needs no image.
+_INSTALLED = "installed"
+
+
+@dataclass(frozen=True)
+class ArmPlan:
+    image: str
+    model: str | None
+    revision: str | None
+    args: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class TargetPlan:
+    target: Target
+    arms: Mapping[Role, ArmPlan]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    targets: list[TargetPlan]
+    patch: Patch | None
+    patch_record: PatchRecord | None
+    folder: Path | None
+    """The fix's, which holds its probes and task files."""
+    null: bool
+
+    @property
+    def uses_endpoints(self) -> bool:
+        return _is_url(self.targets[0].arms["before"].image)
+
+
+def make_plan(request: Request, workplace: Workplace) -> Plan:
+    _check_form(request)
+    fix = load_fix(request.fix) if request.fix else None
+    targets = [_adjusted(target, request) for target in _chosen_targets(fix, request)]
+    patch, record, image = _patch(fix, request, workplace)
+    image = image or (_INSTALLED if workplace.runtime == "process" else None)
+    planned = [_target_plan(target, image, request) for target in targets]
+    first = planned[0].arms
+    subject = record.origin if record else f"{first['before'].image} against {first['after'].image}"
+    if request.null:
+        patch, record, subject = (
+            None,
+            None,
+            f"{subject if fix else first['before'].image}, stock against stock",
+        )
+    plan = Plan(subject, planned, patch, record, fix.folder if fix else None, request.null)
+    _check_endpoints(plan)
+    return plan
+
+
+def _check_form(request: Request) -> None:
+    given = {"a fix": request.fix, "--patch": request.patch, "--pr": request.pr}
+    sources = [name for name, value in given.items() if value]
+    if len(sources) > 1:
+        raise BadInput(f"Give either {sources[0]} or {sources[1]}, not both.")
+    if not (sources or request.image or request.before.image or request.after.image or request.model):
+        raise BadInput("Say what to compare: a fix, --image with --patch or --pr, or --before and --after.")
+    if (request.targets or request.local) and not request.fix:
+        raise BadInput("--target and --local choose among a fix's targets, so they need a fix.")
+    overrides = [override.model_copy(update={"image": None}) for override in (request.before, request.after)]
+    other_image = request.after.image and not _is_url(request.after.image)
+    if request.null and (other_image or overrides[1] != Override()):
+        raise BadInput("--null runs the before arm twice, so it takes no --after option but a second URL.")
+
+
+def _chosen_targets(fix: Fix | None, request: Request) -> list[Target]:
+    if fix is None:
+        return [Target(name="default")]
+    known = {target.name: target for target in fix.file.targets}
+    if unknown := [name for name in request.targets if name not in known]:
+        raise BadInput(f"{fix.name} has no target {unknown[0]}. It has {', '.join(known)}.")
+    if request.targets:
+        return [known[name] for name in dict.fromkeys(request.targets)]
+    chosen = [target for target in known.values() if target.local == request.local]
+    if request.local and not chosen:
+        raise BadInput(f"{fix.name} has no local target. It has {', '.join(known)}.")
+    return chosen or list(known.values())
+
+
+def _adjusted(target: Target, request: Request) -> Target:
+    changes: dict[str, object] = {"inspect": target.inspect and request.inspect}
+    if request.null:
+        changes |= {"expect": None, "reference": None}
+    if request.gpus is not None:
+        needs = target.hardware.model_dump() if request.gpus else {}
+        changes["hardware"] = needs | {"gpus": request.gpus}
+    if not target.probe:
+        # A control is there for its own checkpoint.
+        if (request.model or request.revision) and (request.targets or not target.control):
+            changes |= {"model": request.model or target.model, "revision": request.revision}
+        own = {spec.name: spec for spec in target.suites}
+        specs = [own.get(name) or validate(name, SuiteSpec, "--suite") for name in request.suites or own]
+        protocol = request.protocol.model_dump(exclude_none=True)
+        changes["suites"] = [
+            spec.model_dump()
+            | {key: value for key, value in protocol.items() if key in suite_keys(spec.name)}
+            for spec in specs
+        ]
+    return validate(target.model_dump() | changes, Target, f"target {target.name}")
+
+
+def _patch(
+    fix: Fix | None, request: Request, workplace: Workplace
+) -> tuple[Patch | None, PatchRecord | None, str | None]:
+    """The patch, what is stored of it, and the image that it is meant for."""
+    if request.pr:
+        pull = fetch_pull_request(request.pr, api_url=workplace.github_url, token=workplace.github_token)
+        patch = parse_diff(pull.diff, pull.reference)
+        record = PatchRecord(
+            origin=pull.reference, sha256=patch.sha256, text=patch.text, url=pull.url, head=pull.head
+        )
+        named = request.image or request.before.image or workplace.runtime == "process"
+        return patch, record, None if named else commit_image(pull, workplace.commit_image)
+    paths = fix.patch_paths if fix else [Path(name).expanduser() for name in request.patch]
+    if not paths:
+        return None, None, None
+    patch = read_patch(paths)
+    origin = fix.name if fix else ", ".join(path.name for path in paths)
+    return patch, PatchRecord(origin=origin, sha256=patch.sha256, text=patch.text), fix and fix.file.image
+
+
+def _target_plan(target: Target, image: str | None, request: Request) -> TargetPlan:
+    shared = [
+        Override(image=target.image or image, model=target.model, revision=target.revision),
+        Override(args=target.args, env=target.env),
+        Override(image=request.image, args=request.args, env=request.env),
+    ]
+    layers: dict[Role, list[Override]] = {"before": [*shared, target.before, request.before]}
+    if request.null:
+        layers["after"] = [*layers["before"], request.after]
+    else:
+        layers["after"] = [*shared, target.after, request.after]
+    if target.reference:
+        layers["reference"] = [*shared, target.reference]
+    arms, replaced = {}, set()
+    for role, overrides in layers.items():
+        arms[role], removed = _arm_plan(overrides, role, target)
+        replaced.update(removed)
+    note = f"twinrun sets the server's address and key itself, and replaced {', '.join(sorted(replaced))}."
+    return TargetPlan(target, arms, [note] if replaced else [])
+
+
+def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[ArmPlan, list[str]]:
+    image = model = revision = None
+    args, removed, env = [], [], {}
+    for override in overrides:
+        image = override.image or image
+        # A revision belongs to one checkpoint.
+        model, revision = override.model or model, override.revision or (None if override.model else revision)
+        kept, ours = server_args.without_ours(override.args)
+        args += kept
+        removed += ours
+        env |= override.env
+    if env.pop("VLLM_API_KEY", None) is not None:
+        removed.append("VLLM_API_KEY")
+    if image is None:
+        raise BadInput(f"The {role} arm has no image. Give --image or --{role}.")
+    if target.probe:
+        return ArmPlan(image, None, None, [], env), []
+    if not _is_url(image):
+        if model is None:
+            advice = "" if target.name == "default" else " Or run the fix's small targets with --local."
+            raise BadInput(f"The target {target.name} has no checkpoint. Give --model.{advice}")
+        if not model.startswith(local.PREFIX) and is_folder_name(model):
+            checkpoint_folder(model)
+        server_args.gpus_needed(args)
+    return ArmPlan(image, model, revision, args, env), removed
+
+
+def _check_endpoints(plan: Plan) -> None:
+    arms = [arm for target in plan.targets for arm in target.arms.values()]
+    urls = [arm for arm in arms if _is_url(arm.image)]
+    if not urls:
+        return
+    if len(urls) < len(arms):
+        raise BadInput("Give two URLs or two images, not one of each.")
+    if plan.patch or any(arm.args or arm.env or arm.revision for arm in arms):
+        raise BadInput("Servers that already run take no patch, revision, arguments or environment.")
+
+
+def _is_url(image: str) -> bool:
+    if not image.lower().startswith(("http://", "https://")):
+        return False
+    try:
+        parts = urlsplit(image)
+        sound = parts.hostname and parts.port != 0 and not (parts.username or parts.password or parts.query)
+    except ValueError:
+        sound = False
+    if not sound:
+        raise BadInput(
+            "A server's URL looks like http://HOST:PORT. Its key goes in TWINRUN_ENDPOINT_API_KEY, not in the URL."
+        )
+    return True

@@ -1,0 +1,82 @@
+"""What a user asks for, in any of the three forms: a fix, an image and a patch, or two images."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import Field
+
+from twinrun import server_args
+from twinrun.targets import Arguments, Environment, Override, Text
+from twinrun.values import Value
+
+
+class Protocol(Value):
+    """Replaces the same keys of each suite to which they mean something."""
+
+    limit: int | None = Field(None, ge=1)
+    concurrency: int | None = Field(None, ge=1)
+    chat: bool | None = None
+    thinking: bool | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    shots: int | None = Field(None, ge=0)
+    fixed_shots: bool | None = None
+    floor: float | None = Field(None, ge=0, le=1)
+
+
+class Request(Value):
+    fix: Text | None = None
+    image: Text | None = None
+    patch: list[Text] = Field(default_factory=list)
+    pr: Text | None = None
+    model: Text | None = None
+    revision: Text | None = None
+    targets: list[Text] = Field(default_factory=list)
+    local: bool = False
+    null: bool = False
+    suites: list[Text] = Field(default_factory=list)
+    protocol: Protocol = Protocol()
+    gpus: int | None = Field(None, ge=0)
+    inspect: bool = True
+    args: Arguments = Field(default_factory=list)
+    env: Environment = Field(default_factory=dict)
+    before: Override = Override()
+    after: Override = Override()
+
+    def command(self, **settings: object) -> str:
+        """The command line that asks for the same under these settings, less any secret."""
+        words = ["twinrun", "run", *filter(None, [self.fix])]
+        for name in ("image", "patch", "pr", "model", "revision", "gpus"):
+            words += _flag(name, getattr(self, name))
+        words += [
+            *_flag("target", self.targets),
+            *_flag("suite", self.suites),
+            *_flag("env", _pairs(self.env)),
+        ]
+        words += [*_flag("local", self.local or None), *_flag("null", self.null or None)]
+        words += _flag("inspect", None if self.inspect else False)
+        for side, override in (("before", self.before), ("after", self.after)):
+            words += [*_flag(side, override.image), *_flag(f"{side}_model", override.model)]
+            words += [
+                *_flag(f"{side}_revision", override.revision),
+                *_flag(f"{side}_env", _pairs(override.env)),
+            ]
+            if args := server_args.without_ours(override.args)[0]:
+                words.append(f"--{side}-args={shlex.join(args)}")
+        for name, value in (self.protocol.model_dump() | settings).items():
+            words += _flag(name, value)
+        args = server_args.without_ours(self.args)[0]
+        return shlex.join([*words, "--", *args] if args else words)
+
+
+def _pairs(env: dict[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in server_args.without_secrets(env).items()]
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    name = name.replace("_", "-")
+    if isinstance(value, bool):
+        yield f"--{name}" if value else f"--no-{name}"
+    elif value is not None:
+        for item in value if isinstance(value, list) else [value]:
+            yield from (f"--{name}", str(item))

@@ -57,7 +57,8 @@ def _download(name: str, version: str, folder: Path, say: Say) -> None:
         if "No solution found" in reason and not re.search(r"\b40[13]\b", reason):
             raise BadInput(f"The package index has no Linux wheel of {name} {version}. Check the version.")
         raise Unreachable(
-            f"Cannot download {name} {version}: {reason} Check the network, or name a mirror in UV_DEFAULT_INDEX."
+            f"Cannot download {name} {version}: {reason} "
+            "Check the network, or name a mirror in UV_DEFAULT_INDEX."
         )
     for path in [path for path in folder.rglob("*") if path.is_file() and _is_binary(path)]:
         path.unlink()

@@ -2,6 +2,7 @@
 
 from twinrun.patches.application import Application, Status, apply_patch
 from twinrun.patches.changes import ChangedCode, FileChange, changed_code
+from twinrun.patches.folders import apply_to_folder, write_changes
 from twinrun.patches.patch import Patch, parse_diff, read_patch
 
 __all__ = [
@@ -11,7 +12,9 @@ __all__ = [
     "Patch",
     "Status",
     "apply_patch",
+    "apply_to_folder",
     "changed_code",
     "parse_diff",
     "read_patch",
+    "write_changes",
 ]

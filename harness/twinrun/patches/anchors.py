@@ -75,7 +75,21 @@ def _replace_quoted(change: Change, find: str, code: Code, scope: Span) -> str |
         return None
     span = _only(found, find, code, scope)
     takes_a_comma = find.endswith(",") or change.text.endswith(",")
-    return _replaced(code, span, change.text, takes_a_comma)
+    return _renamed(code, span, find, change.text) or _replaced(code, span, change.text, takes_a_comma)
+
+
+def _renamed(code: Code, span: Span, find: str, text: str) -> str | None:
+    """An edit of one line that changes only names keeps the file's own layout."""
+    old, new = (Code(fragment, python=code.python).words for fragment in (find, text))
+    if "\n" in text or len(old) != len(new):
+        return None
+    result = code.text
+    for index in reversed([index for index in range(len(old)) if old[index] != new[index]]):
+        if not (old[index].isidentifier() and new[index].isidentifier()):
+            return None
+        token = code.tokens[span.start + index]
+        result = result[: token.start] + new[index] + result[token.end :]
+    return result
 
 
 def _replace_unquoted(change: Change, code: Code, scope: Span) -> str | None:
@@ -116,7 +130,9 @@ def _replaced(code: Code, span: Span, text: str, takes_a_comma: bool) -> str:
         if code.tokens[span.end].indent > indent and not (text and (opens_block or last > indent)):
             raise Miss(f"the block at line {code.line_number(span)} goes on after the quoted code.")
     if whole and not text:
-        return code.text[: code.line_start(span)] + code.text[code.line_end(span) :]
+        # At the left edge, the comment above may be the file's licence.
+        start = _above_comments(code, code.line_start(span)) if code.margin(span) else code.line_start(span)
+        return code.text[:start] + code.text[code.line_end(span) :]
     return code.text[:start] + Code(text, python=code.python).indented(code.margin(span)) + code.text[end:]
 
 

@@ -28,7 +28,7 @@ class ChangedCode:
     functions: list[str]
     """The outermost functions of the patched file that are new or differ, such as `Class.method`."""
     module_level: bool
-    """Whether anything else differs. So it does when a function is gone, or the file is not readable Python."""
+    """Whether anything else differs. It does when a function is gone, or the file is not Python."""
 
 
 def changed_code(change: FileChange) -> ChangedCode:

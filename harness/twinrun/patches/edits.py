@@ -75,6 +75,10 @@ class Edit(Form):
         self.changes()
         return self
 
+    @property
+    def deletes(self) -> bool:
+        return any(form.delete for form in self.one_of or [self])
+
     def changes(self) -> list[Change]:
         return [form.change(self) for form in self.one_of or [self]]
 
@@ -115,7 +119,8 @@ class EditFile(Value):
                 texts[fit.path] = fit.text
                 made.append((name, edit))
             elif edit.optional:
-                findings.skipped.append(f"Skipped the optional {name}: {fit.path} needs no such change.")
+                reason = "the code that it deletes is not there" if edit.deletes else "it is already made"
+                findings.skipped.append(f"Skipped the optional {name}: {reason}.")
             else:
                 findings.present.append(f"the {name}")
         findings.problems += [
@@ -129,6 +134,11 @@ class EditFile(Value):
         missing = [(name, edit) for name, edit in self._named() if not _is_made(edit, texts)]
         findings.skipped += [
             f"The files lack the optional {name}." for name, edit in missing if edit.optional
+        ]
+        findings.skipped += [
+            f"The code that {name} deletes is not there: it was either deleted or rewritten."
+            for name, edit in self._named()
+            if edit.deletes and not edit.optional
         ]
         return all(edit.optional for _, edit in missing)
 

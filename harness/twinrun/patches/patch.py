@@ -28,6 +28,10 @@ class Patch:
         return sorted({path for step in self.steps for path in step.paths})
 
     @property
+    def packages(self) -> list[str]:
+        return sorted({path.partition("/")[0] for path in self.paths})
+
+    @property
     def sha256(self) -> str:
         return hashlib.sha256(self.text.encode(errors="surrogatepass")).hexdigest()
 

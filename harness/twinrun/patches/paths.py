@@ -37,6 +37,6 @@ def reason_to_skip(path: str) -> str | None:
         return "it is not part of the installed package"
     if len(parts) == 1 or not parts[0].isidentifier():
         raise ValueError(
-            f"{path} is not inside a package. Paths start with the package's name, as in vllm/config/model.py."
+            f"{path} is not inside a package. Start with the package's name, as in vllm/config/model.py."
         )
     return None

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from twinrun.errors import TwinrunError
+from twinrun_service.cli import fix
 from twinrun_service.cli.output import stderr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,6 +15,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def _twinrun() -> None:
     """Say what a change to vLLM did to a checkpoint, with evidence."""
+
+
+app.add_typer(fix.app, name="fix")
 
 
 def main() -> None:

@@ -7,6 +7,8 @@ import typer
 
 from twinrun.errors import TwinrunError
 from twinrun_service.cli import fix
+from twinrun_service.cli.diagnose import diagnose
+from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.output import stderr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +20,10 @@ def _twinrun() -> None:
 
 
 app.add_typer(fix.app, name="fix")
+
+
+app.command()(diagnose)
+app.command()(inspect)
 
 
 def main() -> None:

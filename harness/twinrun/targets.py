@@ -73,7 +73,7 @@ def suite_keys(name: str) -> set[str]:
     for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
     return {
         "loads": {"chat"},
-        "logprobs": {"informational", "limit", "concurrency", "tolerance"},
+        "logprobs": {"informational", "limit", "concurrency", "tolerance", "max_tokens"},
         "probe": {"script", "releases", "limits"},
     }.get(name, {"informational", "limit", "concurrency", *for_tasks})
 

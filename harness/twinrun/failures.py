@@ -16,6 +16,8 @@ FailureKind = Literal[
     "failed_requests",
 ]
 
+START_TIMEOUT = "start-timeout"
+
 
 class Diagnosis(Value):
     cause: Cause

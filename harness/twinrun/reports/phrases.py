@@ -36,6 +36,10 @@ def change(value: float, unit: str) -> str:
     return f"{100 * value:+.2f} pt" if unit == "fraction" else f"{value:+.3g}"
 
 
+def size(value: float, unit: str) -> str:
+    return f"{100 * value:.3g} pt" if unit == "fraction" else f"{value:.2g} {unit}".removesuffix(" value")
+
+
 def interval(delta: Delta) -> str:
     if delta.low is None or delta.high is None:
         return "none"

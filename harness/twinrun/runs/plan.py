@@ -212,6 +212,6 @@ def _is_url(image: str) -> bool:
         sound = False
     if not sound:
         raise BadInput(
-            "A server's URL looks like http://HOST:PORT. Its key goes in TWINRUN_ENDPOINT_API_KEY, not in the URL."
+            "A server's URL looks like http://HOST:PORT. Its key goes in TWINRUN_ENDPOINT_API_KEY."
         )
     return True

@@ -36,8 +36,8 @@ def connect() -> docker.DockerClient:
     except DockerException as error:
         why = "may not use the Docker socket" if "PermissionError" in str(error) else "found no Docker engine"
         raise NodeFault(
-            f"twinrun {why} at {host or 'the default address'}. Start Docker and check that `docker ps` works, "
-            "or test an installed vLLM with `--runtime process`."
+            f"twinrun {why} at {host or 'the default address'}. "
+            "Check that `docker ps` works, or test an installed vLLM with `--runtime process`."
         ) from error
 
 

@@ -10,11 +10,13 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import JsonValue
 
+from twinrun.deltas import Delta
 from twinrun.errors import BadInput, Inconclusive
 from twinrun.failures import Diagnosis, Failure
 from twinrun.samples import Sample
 from twinrun.targets import SuiteSpec
 from twinrun.text import MIB, read_text
+from twinrun.verdicts import Verdict
 
 NAME = "probe"
 
@@ -69,6 +71,31 @@ class Probe:
             found = Diagnosis(cause="code", line=f"{name} is {metrics[name]:g}, {missed}")
             return sample, Failure(kind="missed_limit", diagnosis=found)
         return sample, None
+
+    def deltas(self, before: Sample, after: Sample) -> list[Delta]:
+        """One measurement an arm has no interval. The limits decide, and these are shown."""
+        return [
+            Delta(
+                suite=NAME,
+                metric=name,
+                primary=False,
+                before=value,
+                after=after.scores[name],
+                delta=after.scores[name] - value,
+                low=None,
+                high=None,
+                p_value=None,
+                n=1,
+                worse=None,
+                better=None,
+                verdict=Verdict.UNDECIDED,
+                higher_is_better=name not in self.spec.limits or self.spec.limits[name].min is not None,
+                unit="value",
+                informational=True,
+            )
+            for name, value in before.scores.items()
+            if name in after.scores
+        ]
 
 
 def _last_metrics(output: str) -> dict[str, float]:

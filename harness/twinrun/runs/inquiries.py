@@ -1,0 +1,197 @@
+"""One suite on the arms of one target: what to ask next, what was answered, and what that adds up to."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from twinrun.client import Client
+from twinrun.deltas import Delta, Metric
+from twinrun.failures import Diagnosis, Failure
+from twinrun.results import NoiseFloor, Role, SuiteResult
+from twinrun.samples import Sample
+from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
+from twinrun.suites import Suite
+
+# Beyond this share of a pass, the answers that did come are no fair sample of the rest.
+MAX_FAILED_SHARE = 0.05
+_CHECK_EVERY = 32
+
+
+@dataclass
+class Pass:
+    role: Role
+    attempt: int
+    ask: Ask
+    samples: list[Sample] = field(default_factory=list)
+    whole: bool = False
+    seconds: float = 0.0
+
+    def scores(self, metric: Metric) -> dict[str, float]:
+        return {s.question: s.scores[metric.name] for s in self.samples if metric.name in s.scores}
+
+
+def deciding_metric(suite: Suite) -> Metric | None:
+    return None if suite.spec.informational else _primary(suite)
+
+
+class Inquiry:
+    def __init__(self, suite: Suite, rule: Rule, *, turns: bool) -> None:
+        self.suite = suite
+        self._rule, self._turns = rule, turns
+        self._passes: list[Pass] = []
+        self._trial = self._replayed()
+
+    def first(self, role: Role) -> Ask | None:
+        return None if any(done.whole for done in self._own(role)) else Ask(1)
+
+    def further(self, role: Role, start_s: float) -> Ask | None:
+        if self._trial is None or role == "reference":
+            return None
+        return self._trial.next(role, start_s / max(self._own(role)[0].seconds, 0.001))
+
+    def run(
+        self, current: Pass, client: Client, *, against_before: bool, count: Callable[[int, int], None]
+    ) -> Failure | None:
+        """Fill `current`, stopping as soon as the answers show the arm failing."""
+        added = current.ask.added
+        questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
+        baseline = self.samples("before") if against_before else []
+        self._passes.append(current)
+        began, errors = time.monotonic(), 0
+        count(0, len(questions))
+        with closing(self.suite.ask(client, questions)) as answers:
+            for sample in answers:
+                current.samples.append(sample.model_copy(update={"pass_number": current.ask.pass_number}))
+                done = len(current.samples)
+                count(done, len(questions))
+                errors += sample.error is not None
+                too_many = errors > MAX_FAILED_SHARE * len(questions)
+                if too_many or done % _CHECK_EVERY == 0 or done == len(questions):
+                    failure = self._failure(current.samples, baseline)
+                    if failure or too_many:
+                        return failure or _failed_requests(self.suite.name, current.samples)
+        current.whole, current.seconds = True, time.monotonic() - began
+        _record(self._trial, self.suite, current)
+        return self._below_floor(current.role)
+
+    def forget(self, role: Role, attempt: int) -> None:
+        """A start that went wrong may have answered wrongly before it showed."""
+        self._passes = [done for done in self._passes if (done.role, done.attempt) != (role, attempt)]
+        self._trial = self._replayed()
+
+    def samples(self, role: Role) -> list[Sample]:
+        """Of the arm's first pass."""
+        return next((done.samples for done in self._own(role)), [])
+
+    def deltas(self) -> list[Delta]:
+        deltas = self._trial.deltas() if self._trial else []
+        for metric in self.suite.metrics:
+            if not (metric.primary and deltas) and (delta := self.against("before", metric, self._rule)):
+                why = (
+                    "The target marks it informational." if self._trial is None else "An arm did not finish."
+                )
+                shown = {"informational": True, "note": why} if metric.primary else {"note": None}
+                deltas.append(delta.model_copy(update=shown))
+        return deltas
+
+    def against(self, role: Role, metric: Metric, rule: Rule) -> Delta | None:
+        return paired(
+            self.suite.name, metric, self._scores(role, metric), self._scores("after", metric), rule
+        )
+
+    def result(self, fingerprint: str, floor: NoiseFloor | None, *, null: bool) -> SuiteResult:
+        roles = list(dict.fromkeys(done.role for done in self._passes))
+        errors = {
+            role: sum(s.error is not None for done in self._passes if done.role == role for s in done.samples)
+            for role in roles
+        }
+        before, after = self.samples("before"), self.samples("after")
+        result = SuiteResult(
+            name=self.suite.name,
+            protocol=dict(self.suite.protocol),
+            fingerprint=fingerprint,
+            scores={role: means for role in roles if (means := self._overall(role))},
+            failed_requests={role: count for role, count in errors.items() if count},
+            figures=dict(self.suite.describe(before, after)) if before and after else {},
+        )
+        metric = _primary(self.suite)
+        if metric is None or metric.tolerance is not None or not (before and after):
+            return result
+        return result.model_copy(update=self._changed_answers(metric, floor, null=null))
+
+    def _changed_answers(self, metric: Metric, floor: NoiseFloor | None, *, null: bool) -> dict[str, object]:
+        first, second = self._scores("before", metric), self._scores("after", metric)
+        before, after = _means(first), _means(second)
+        sign = 1 if metric.higher_is_better else -1
+        gains = {q: sign * (after[q] - before[q]) for q in self.suite.questions if q in before and q in after}
+        flipping = unstable([*first, *second]) if null else unstable(first) | unstable(second)
+        flipping.update(floor.unstable if floor else ())
+        return {
+            "lost": sorted((question for question, gain in gains.items() if gain < 0), key=gains.__getitem__),
+            "gained": [question for question, gain in gains.items() if gain > 0],
+            "unstable": [question for question in gains if question in flipping],
+            "flip_rate": flip_rate(first[0], second[0]),
+            "noise_floor": floor,
+        }
+
+    def _own(self, role: Role) -> list[Pass]:
+        """The arm's passes over the suite's own questions."""
+        return [done for done in self._passes if done.role == role and done.ask.added is None]
+
+    def _scores(self, role: Role, metric: Metric) -> list[dict[str, float]]:
+        return [done.scores(metric) for done in self._own(role)]
+
+    def _overall(self, role: Role) -> dict[str, float]:
+        means = {metric.name: _means(self._scores(role, metric)) for metric in self.suite.metrics}
+        return {name: statistics.fmean(scores.values()) for name, scores in means.items() if scores}
+
+    def _failure(self, samples: Sequence[Sample], baseline: Sequence[Sample]) -> Failure | None:
+        failure = self.suite.failure(samples, baseline)
+        # A token limit that is too tight spoils this suite's score, and says nothing of the arm.
+        return None if failure and failure.kind == "cut_off" and self.suite.spec.informational else failure
+
+    def _below_floor(self, role: Role) -> Failure | None:
+        floor, metric = self.suite.spec.floor, deciding_metric(self.suite)
+        score = self._overall(role).get(metric.name) if metric else None
+        if floor is None or score is None or score >= floor:
+            return None
+        line = f"{self.suite.name} scores {score:.2%}, below the floor of {floor:.2%}"
+        return Failure(kind="below_floor", diagnosis=Diagnosis(cause="unknown", line=line))
+
+    def _replayed(self) -> Trial | None:
+        suite = self.suite
+        if (metric := deciding_metric(suite)) is None:
+            return None
+        spare = suite.spare_questions
+        trial = Trial(
+            suite.name, metric, self._rule, questions=suite.questions, spare=spare, turns=self._turns
+        )
+        for done in self._passes:
+            _record(trial, suite, done)
+        return trial
+
+
+def _primary(suite: Suite) -> Metric | None:
+    return next((metric for metric in suite.metrics if metric.primary), None)
+
+
+def _record(trial: Trial | None, suite: Suite, done: Pass) -> None:
+    if trial and done.whole and done.role != "reference" and (metric := _primary(suite)):
+        trial.record(done.role, done.ask, done.scores(metric))
+
+
+def _means(passes: Sequence[dict[str, float]]) -> dict[str, float]:
+    scores = defaultdict(list)
+    for done in passes:
+        for question, score in done.items():
+            scores[question].append(score)
+    return {question: statistics.fmean(values) for question, values in scores.items()}
+
+
+def _failed_requests(suite: str, samples: Sequence[Sample]) -> Failure:
+    errors = [sample.error for sample in samples if sample.error]
+    line = f"{len(errors)} of {len(samples)} requests of {suite} failed, the first with: {errors[0]}"
+    return Failure(kind="failed_requests", diagnosis=Diagnosis(cause="unknown", line=line))

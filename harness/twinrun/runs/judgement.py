@@ -1,0 +1,186 @@
+"""A target's verdict, and whether a failed arm is started again. Both follow from the record alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from twinrun.deltas import Delta
+from twinrun.failures import START_TIMEOUT
+from twinrun.proof import Exercise
+from twinrun.reports import phrases
+from twinrun.results import ArmResult, Arms, Attempt, Role
+from twinrun.targets import Expect, Target
+from twinrun.verdicts import Verdict
+
+Judgement = tuple[Verdict, str]
+
+
+@dataclass(frozen=True)
+class Findings:
+    target: Target
+    arms: Arms
+    deltas: Sequence[Delta] = ()
+    against_reference: Sequence[Delta] = ()
+    exercise: Exercise | None = None
+    """None when there is no patch."""
+    collapse_is_shared: bool = False
+    """Stock's answers count as collapsed, yet are not clearly worse than those of the other arm."""
+
+
+def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | None) -> bool:
+    last = attempts[-1]
+    if last.failure is None:
+        return False
+    alike = [
+        a
+        for a in attempts
+        if a.failure and (_cause(a) == "infrastructure") == (_cause(last) == "infrastructure")
+    ]
+    if len(alike) > 1:
+        return False
+    if _cause(last) == "infrastructure":
+        return True
+    # The client has already retried each request.
+    if last.failure == "failed_requests" or (role == "before" and _is_expected(last, expect)):
+        return False
+    # Stock has to fail twice for a patch to get the credit.
+    if role == "before" and expect is None:
+        return True
+    return _cause(last) == "unknown" and last.failure in ("did_not_start", "crashed")
+
+
+def teaches_nothing(arm: ArmResult, expect: Expect | None) -> bool:
+    """Whether the arm failed in a way that says nothing about vLLM."""
+    return _cause(arm) == "infrastructure" or (
+        arm.failure == "failed_requests" and not _is_expected(arm, expect)
+    )
+
+
+def judge(findings: Findings) -> Judgement:
+    """The first verdict that holds, in the order of the manual's table."""
+    before, after = findings.arms.before, findings.arms.after
+    if reason := _nothing_learned(findings):
+        return Verdict.ERROR, reason
+    if after.failure and before.failure:
+        return Verdict.STILL_BROKEN, f"Both arms fail. After: {_line(after)}"
+    if after.failure:
+        return Verdict.BROKE, f"Before is sound, and after fails: {_line(after)}"
+    if short := [d for d in findings.against_reference if d.high is not None and d.high < -(d.margin or 0)]:
+        return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {_moved(short)}."
+    if worse := _deciding(findings, Verdict.REGRESSED):
+        return Verdict.REGRESSED, f"Worse beyond noise: {_moved(worse)}."
+    expect = findings.target.expect
+    if expect and not _is_expected(before, expect):
+        instead = f"It failed otherwise: {_line(before)}" if before.failure else "It was sound."
+        return Verdict.NOT_REPRODUCED, f"Before did not fail as the target expects. {instead}"
+    if unexplained := [a for a in after.attempts if a.failure and _cause(a) != "infrastructure"]:
+        return Verdict.UNDECIDED, (
+            f"After failed once for no known reason and then worked: {_line(unexplained[0])} "
+            "Another run would show whether that recurs."
+        )
+    return _after_a_failure(findings) if before.failure else _both_sound(findings)
+
+
+def _nothing_learned(findings: Findings) -> str | None:
+    before, after, expect = findings.arms.before, findings.arms.after, findings.target.expect
+    if teaches_nothing(before, expect):
+        return f"Before could not be tested: {_line(before)}"
+    if teaches_nothing(after, None):
+        return f"After could not be tested: {_line(after)}"
+    if before.diagnosis and after.diagnosis:
+        same = before.diagnosis.line == after.diagnosis.line
+        alike = same or before.diagnosis.signature == after.diagnosis.signature
+        if before.failure == after.failure == "cut_off" or (
+            alike and _cause(before) == _cause(after) == "config"
+        ):
+            return f"Both arms fail from the way they were set up: {_line(after)}"
+        if (
+            findings.target.probe
+            and same
+            and before.failure == "crashed"
+            and not _is_expected(before, expect)
+        ):
+            return f"The probe itself fails on both arms: {_line(after)}"
+    for late, other in ((before, after), (after, before)):
+        if late.diagnosis and late.diagnosis.signature == START_TIMEOUT and not other.failure:
+            slowest = max(attempt.start_s or attempt.duration_s for attempt in other.attempts)
+            if 2 * slowest > late.attempts[-1].duration_s:
+                return f"One arm ran out of time to start, and the other nearly did. {late.diagnosis.hint}"
+    return None
+
+
+def _after_a_failure(findings: Findings) -> Judgement:
+    before, target = findings.arms.before, findings.target
+    failed = f"Before fails: {_line(before)}"
+    if findings.collapse_is_shared:
+        return Verdict.UNDECIDED, f"{failed} After is not clearly better. More questions would decide it."
+    if target.probe:
+        return Verdict.FIXED, f"{failed} After meets the probe's limits."
+    if findings.arms.reference and findings.arms.reference.failure:
+        why = _line(findings.arms.reference)
+        return (
+            Verdict.UNDECIDED,
+            f"{failed} After serves, but the reference arm that was to judge it fails: {why}",
+        )
+    if unsure := [d for d in findings.against_reference if d.low is None or d.low < -(d.margin or 0)]:
+        return Verdict.UNDECIDED, (
+            f"{failed} After serves, but may be too far below the reference arm: {_moved(unsure)}. "
+            "More questions would decide it."
+        )
+    if findings.against_reference:
+        return Verdict.FIXED, f"{failed} After is sound, and close to the reference arm."
+    if any(spec.floor is not None and not spec.informational for spec in target.suites):
+        return Verdict.FIXED, f"{failed} After is sound, and above the floor."
+    return Verdict.FIXED, f"{failed} After loads; accuracy not checked."
+
+
+def _both_sound(findings: Findings) -> Judgement:
+    exercise = findings.exercise
+    if exercise and not exercise.exercised and not findings.target.control:
+        return Verdict.UNDECIDED, (
+            f"The target never exercised the patch: {exercise.note}. "
+            "A checkpoint or arguments that reach the changed code would decide it."
+        )
+    if findings.target.probe:
+        return Verdict.NO_HARM, "Both arms meet the probe's limits."
+    if open_ := _deciding(findings, Verdict.UNDECIDED):
+        return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
+    if better := _deciding(findings, Verdict.IMPROVED):
+        return Verdict.IMPROVED, f"Better beyond noise: {_moved(better)}."
+    if harmless := _deciding(findings, Verdict.NO_HARM):
+        margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
+        return Verdict.NO_HARM, f"These losses are ruled out: {margins}."
+    return Verdict.UNDECIDED, (
+        "Both arms serve, but no suite here can show a loss of accuracy. The `logprobs` suite would decide it."
+    )
+
+
+def _could_have_seen(delta: Delta) -> str:
+    said = f"{delta.suite} cannot rule out a loss of {phrases.size(delta.margin or 0, delta.unit)}."
+    if delta.detectable is not None:
+        said += f" The smallest loss that it would have caught is about {phrases.size(delta.detectable, delta.unit)}."
+    return f"{said} {delta.note or ''}".strip()
+
+
+def _deciding(findings: Findings, verdict: Verdict) -> list[Delta]:
+    return [delta for delta in findings.deltas if delta.decides and delta.verdict is verdict]
+
+
+def _moved(deltas: Sequence[Delta]) -> str:
+    return ", ".join(f"{d.suite} {phrases.change(d.delta, d.unit)} ({phrases.interval(d)})" for d in deltas)
+
+
+def _is_expected(failed: ArmResult | Attempt, expect: Expect | None) -> bool:
+    if expect is None or failed.diagnosis is None:
+        return False
+    return expect.failure in (None, failed.failure) and (expect.message or "") in (
+        failed.diagnosis.line or ""
+    )
+
+
+def _cause(failed: ArmResult | Attempt) -> str | None:
+    return failed.diagnosis.cause if failed.diagnosis else None
+
+
+def _line(failed: ArmResult | Attempt) -> str:
+    line = failed.diagnosis.line if failed.diagnosis else None
+    return f"{(line or 'no cause is known').rstrip('.')}."

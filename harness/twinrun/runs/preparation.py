@@ -1,0 +1,179 @@
+"""Everything that can be fetched, built and checked before a model is loaded."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from twinrun import local, server_args
+from twinrun.checkpoints import Checkpoint, fetch_checkpoint
+from twinrun.errors import BadInput, Inconclusive, PatchNotApplied
+from twinrun.gpus import Gpu, choose_gpus, find_gpus
+from twinrun.inspection import inspect_checkpoint
+from twinrun.local.checkpoints import local_checkpoint
+from twinrun.patches import FileChange, Patch, apply_patch
+from twinrun.results import Role
+from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
+from twinrun.runs.workplace import Workplace
+from twinrun.runtimes.base import Build, Runtime
+from twinrun.suites import Suite, build_suites
+from twinrun.suites.probe import Probe
+from twinrun.targets import SuiteSpec
+
+_PROBLEMS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class PreparedArm:
+    plan: ArmPlan
+    build: Build
+    checkpoint: Checkpoint | None
+    gpus: Sequence[Gpu]
+
+    @property
+    def served_name(self) -> str:
+        return server_args.served_name(self.plan.args) or self.plan.model or ""
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for arms that differ in nothing."""
+        checkpoint = self.checkpoint.revision if self.checkpoint else self.plan.model
+        return self.build.digest or self.build.name, checkpoint, self.plan.args, sorted(self.plan.env.items())
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: TargetPlan
+    arms: Mapping[Role, PreparedArm]
+    changes: Sequence[FileChange]
+    suites: Sequence[Suite]
+    probe: Probe | None
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Unprepared:
+    plan: TargetPlan
+    reason: str
+
+
+def prepare(
+    plan: Plan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
+) -> list[Prepared | Unprepared]:
+    """Bad input in any target stops the run. Any other trouble stops only its own target."""
+    preparer = _Preparer(plan, runtime, workplace, say)
+    targets: list[Prepared | Unprepared] = []
+    for target in plan.targets:
+        try:
+            targets.append(preparer.target(target))
+        except Inconclusive as error:
+            targets.append(Unprepared(target, str(error)))
+    return targets
+
+
+class _Preparer:
+    def __init__(
+        self, plan: Plan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
+    ) -> None:
+        self._plan, self._runtime, self._workplace, self._say = plan, runtime, workplace, say
+        self._stock = functools.cache(runtime.stock)
+        self._checkpoint = functools.cache(self._fetch)
+
+    def target(self, plan: TargetPlan) -> Prepared:
+        """The steps that take least time to fail come first."""
+        target, patch, notes = plan.target, self._plan.patch, list(plan.notes)
+        gpus = self._gpus(plan)
+        probe = Probe.read(target.probe, self._plan.folder or Path()) if target.probe else None
+        paths = tuple(patch.paths) if patch else ()
+        distributions = ("vllm", *(probe.spec.releases if probe else ()))
+        builds = {role: self._stock(arm.image, paths, distributions) for role, arm in plan.arms.items()}
+        notes += [note for build in builds.values() for note in build.notes]
+        changes = _changes(patch, builds["after"], notes) if patch else []
+        suites: list[Suite] = []
+        if probe:
+            for build in builds.values():
+                probe.check_releases(build.name, build.versions)
+        else:
+            specs = [self._located(spec) for spec in target.suites]
+            suites = build_suites(specs, gsm8k_dir=self._workplace.gsm8k_dir, say=self._say)
+        arms = {role: self._arm(arm, builds[role], gpus[role]) for role, arm in plan.arms.items()}
+        if target.inspect:
+            notes += _inspect(list(arms.values()))
+        alike = arms["before"].identity == arms["after"].identity
+        if alike and not (changes or self._plan.null):
+            raise BadInput(
+                "The two arms differ in nothing. To measure the noise between restarts, give --null."
+            )
+        if changes:
+            build = self._runtime.patched(builds["after"], {change.path: change.after for change in changes})
+            arms["after"] = replace(arms["after"], build=build)
+            notes += [] if alike else ["The arms differ by more than the patch."]
+        return Prepared(plan, arms, changes, suites, probe, list(dict.fromkeys(notes)))
+
+    def _gpus(self, plan: TargetPlan) -> dict[Role, list[Gpu]]:
+        """The arms take turns on the same GPUs."""
+        needs = plan.target.hardware
+        required = bool(needs.gpus or needs.compute_capability or needs.memory_gib)
+        for_cpu = all(arm.image.startswith(local.PREFIX) or "-cpu" in arm.image for arm in plan.arms.values())
+        unwanted = needs.gpus == 0 or not self._runtime.starts_servers
+        present = [] if unwanted or (not required and (for_cpu or plan.target.probe)) else find_gpus()
+        if unwanted or not (present or required):
+            return {role: [] for role in plan.arms}
+        counts = {role: needs.gpus or server_args.gpus_needed(arm.args) for role, arm in plan.arms.items()}
+        chosen = choose_gpus(present, max(counts.values()), needs)
+        return {role: chosen[:count] for role, count in counts.items()}
+
+    def _located(self, spec: SuiteSpec) -> SuiteSpec:
+        """A task file that a fix names is in the fix's folder."""
+        file = self._plan.folder and self._plan.folder / spec.name
+        found = file and file.suffix in (".yaml", ".yml") and file.is_file()
+        return spec.model_copy(update={"name": str(file)}) if found else spec
+
+    def _arm(self, plan: ArmPlan, build: Build, gpus: Sequence[Gpu]) -> PreparedArm:
+        if build.models is None:
+            checkpoint = self._checkpoint(plan.model, plan.revision) if plan.model else None
+            return PreparedArm(plan, build, checkpoint, gpus)
+        model = plan.model or (build.models[0] if len(build.models) == 1 else None)
+        if model not in build.models:
+            offered = ", ".join(build.models) or "no model"
+            raise BadInput(f"{build.name} serves {offered}. Give one of those as --model.")
+        return PreparedArm(replace(plan, model=model), build, None, gpus)
+
+    def _fetch(self, model: str, revision: str | None) -> Checkpoint:
+        if model.startswith(local.PREFIX):
+            model = str(local_checkpoint(model, self._workplace.cache, self._say))
+        return fetch_checkpoint(model, revision, self._say)
+
+
+def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
+    if absent := sorted({path.partition("/")[0] for path in patch.paths} - set(stock.packages)):
+        raise PatchNotApplied(f"The patch changes the package {absent[0]}, which {stock.name} does not have.")
+    application = apply_patch(patch, stock.files)
+    if application.status == "already_applied":
+        raise PatchNotApplied(
+            f"The patch changes nothing in {stock.name}: it is already applied. Give an image from before it."
+        )
+    if application.status != "applies":
+        raise PatchNotApplied(
+            "\n".join([f"The patch does not apply to {stock.name}.", *application.problems])
+        )
+    notes += application.skipped
+    return list(application.changes)
+
+
+def _inspect(arms: Sequence[PreparedArm]) -> list[str]:
+    notes = []
+    served = {
+        (arm.checkpoint.folder, server_args.tensor_parallel(arm.plan.args)): arm.plan.model
+        for arm in arms
+        if arm.checkpoint
+    }
+    for (folder, degree), name in served.items():
+        found = inspect_checkpoint(folder, tensor_parallel=degree)
+        if found.problems:
+            shown = [f"{problem.tensor}: {problem.message}" for problem in found.problems[:_PROBLEMS_SHOWN]]
+            advice = "`twinrun inspect` lists them all. To serve it anyway, give --no-inspect."
+            raise BadInput("\n".join([f"The checkpoint {name} has problems.", *shown, advice]))
+        if found.warnings:
+            notes.append(f"`twinrun inspect` has warnings about the checkpoint {name}.")
+    return notes

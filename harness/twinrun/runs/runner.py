@@ -1,0 +1,179 @@
+"""Run a plan's targets, and gather what each one found."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from twinrun import proof, server_args
+from twinrun.deltas import Delta
+from twinrun.errors import Inconclusive
+from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
+from twinrun.runs.arms import Arm
+from twinrun.runs.inquiries import Inquiry, deciding_metric
+from twinrun.runs.judgement import Findings, judge
+from twinrun.runs.plan import Plan
+from twinrun.runs.preparation import Prepared, Unprepared
+from twinrun.runs.turns import Turns
+from twinrun.runs.workplace import Archive, Progress, Workplace
+from twinrun.runtimes.base import Runtime
+from twinrun.runtimes.docker import DockerRuntime
+from twinrun.runtimes.endpoint import EndpointRuntime
+from twinrun.runtimes.process import ProcessRuntime
+from twinrun.statistics import Rule
+from twinrun.suites import Suite
+from twinrun.verdicts import Verdict
+
+# A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
+_TOLERANCE_WEIGHT = 0.05
+
+
+def open_runtime(plan: Plan, workplace: Workplace, progress: Progress) -> Runtime:
+    if plan.uses_endpoints:
+        return EndpointRuntime(workplace.endpoint_api_key)
+    if workplace.runtime == "process":
+        return ProcessRuntime(workplace.cache, progress.say)
+    return DockerRuntime(workplace.run_id, workplace.cache, progress.say)
+
+
+@dataclass(frozen=True)
+class Runner:
+    plan: Plan
+    targets: Sequence[Prepared | Unprepared]
+    runtime: Runtime
+    workplace: Workplace
+    progress: Progress
+    archive: Archive
+
+    def results(self) -> Iterator[TargetResult]:
+        for target in self.targets:
+            yield self._run(target) if isinstance(target, Prepared) else _not_run(target)
+
+    def _rule_for(self, suite: Suite) -> Rule:
+        """One false-alarm budget covers every deciding test of the run."""
+        suites = [suite for target in self.targets if isinstance(target, Prepared) for suite in target.suites]
+        share = _weight(suite) / sum(map(_weight, suites)) if _weight(suite) else 1
+        return self.workplace.rule.model_copy(update={"alpha": self.workplace.rule.alpha * share})
+
+    def _run(self, prepared: Prepared) -> TargetResult:
+        target, restarts = prepared.plan.target, self.runtime.starts_servers
+        arms = {
+            role: Arm(role, prepared, self.runtime, self.workplace, self.progress) for role in prepared.arms
+        }
+        inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
+        try:
+            Turns(prepared, arms, inquiries, self.progress, self.archive, restarts).take()
+        except Inconclusive as error:
+            return TargetResult(
+                name=target.name,
+                verdict=Verdict.ERROR,
+                reason=str(error),
+                evidence="none.",
+                control=target.control,
+                arms=_arm_results(arms),
+                notes=list(prepared.notes),
+            )
+        findings = self._findings(prepared, arms, inquiries)
+        verdict, reason = judge(findings)
+        suites = [self._suite_result(prepared, inquiry) for inquiry in inquiries]
+        if prepared.probe:
+            scores = {role: sample.scores for role, arm in arms.items() for sample in arm.probed}
+            suites = [SuiteResult(name="probe", protocol=prepared.probe.protocol, scores=scores)]
+        return TargetResult(
+            name=target.name,
+            verdict=verdict,
+            reason=reason,
+            evidence=self._evidence(prepared),
+            control=target.control,
+            arms=findings.arms,
+            deltas=[*findings.deltas, *findings.against_reference],
+            suites=suites,
+            notes=[*_exercise_notes(findings, reason), *prepared.notes],
+        )
+
+    def _findings(
+        self, prepared: Prepared, arms: Mapping[Role, Arm], inquiries: Sequence[Inquiry]
+    ) -> Findings:
+        results = _arm_results(arms)
+        deltas = [delta for inquiry in inquiries for delta in inquiry.deltas()]
+        if prepared.probe and arms["before"].probed and arms["after"].probed:
+            deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
+        files = results.before.patched_files, results.after.patched_files
+        collapsed = results.before.failure in ("collapsed", "cut_off")
+        return Findings(
+            target=prepared.plan.target,
+            arms=results,
+            deltas=deltas,
+            against_reference=list(self._against_reference(prepared, inquiries)),
+            exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
+            collapse_is_shared=collapsed and _is_shared(inquiries),
+        )
+
+    def _against_reference(self, prepared: Prepared, inquiries: Sequence[Inquiry]) -> Iterator[Delta]:
+        reference = prepared.plan.target.reference
+        for inquiry in inquiries:
+            metric = deciding_metric(inquiry.suite)
+            if reference and metric and metric.tolerance is None:
+                rule = self._rule_for(inquiry.suite).model_copy(update={"margin": reference.max_loss})
+                delta = inquiry.against("reference", metric, rule)
+                if delta and not delta.informational:
+                    note = "Before is the reference arm here, which may be better by up to the margin."
+                    shown = {"suite": f"{delta.suite} (reference)", "informational": True, "note": note}
+                    yield delta.model_copy(update=shown)
+
+    def _suite_result(self, prepared: Prepared, inquiry: Inquiry) -> SuiteResult:
+        stock = prepared.arms["before"]
+        hardware = [(gpu.name, gpu.driver) for gpu in stock.gpus]
+        parts = [stock.identity, hardware, inquiry.suite.name, dict(inquiry.suite.protocol)]
+        fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        floor = None if self.plan.null else self.archive.noise_floor(fingerprint)
+        return inquiry.result(fingerprint, floor, null=self.plan.null)
+
+    def _evidence(self, prepared: Prepared) -> str:
+        if not self.runtime.starts_servers:
+            return "two servers that already ran. twinrun cannot prove what code or checkpoint they have."
+        gpus = prepared.arms["after"].gpus
+        place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
+        if prepared.probe:
+            return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
+        return f"serving {prepared.arms['after'].plan.model} on {place}."
+
+
+def _weight(suite: Suite) -> float:
+    metric = deciding_metric(suite)
+    return 0 if metric is None else 1 if metric.tolerance is None else _TOLERANCE_WEIGHT
+
+
+def _is_shared(inquiries: Sequence[Inquiry]) -> bool:
+    """Whether stock's answers stop looking collapsed once they are held against the other arm's."""
+    answered = [(i.suite, i.samples("before"), i.samples("after")) for i in inquiries if i.samples("before")]
+    alone = [(suite, before, after) for suite, before, after in answered if suite.failure(before)]
+    return bool(alone) and not any(suite.failure(before, after) for suite, before, after in alone)
+
+
+def _arm_results(arms: Mapping[Role, Arm]) -> Arms:
+    return Arms(**{role: arm.result() for role, arm in arms.items() if arm.attempts or role != "reference"})
+
+
+def _exercise_notes(findings: Findings, reason: str) -> list[str]:
+    exercise = findings.exercise
+    if exercise is None or exercise.note is None or exercise.note in reason:
+        return []
+    return [exercise.note if exercise.exercised else f"This target did not reach the patch: {exercise.note}."]
+
+
+def _not_run(target: Unprepared) -> TargetResult:
+    arms = {
+        role: ArmResult(
+            image=arm.image, model=arm.model, args=arm.args, env=server_args.without_secrets(arm.env)
+        )
+        for role, arm in target.plan.arms.items()
+    }
+    return TargetResult(
+        name=target.plan.target.name,
+        verdict=Verdict.ERROR,
+        reason=target.reason,
+        evidence="none.",
+        control=target.plan.target.control,
+        arms=Arms(before=arms["before"], after=arms["after"]),
+    )

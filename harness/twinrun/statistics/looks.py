@@ -11,6 +11,7 @@ from twinrun.statistics.rule import Rule
 from twinrun.verdicts import Verdict
 
 POWER = 0.8
+TOO_LOW = "Stock scores too little to lose the margin."
 # `regressed` starts at one tolerance. Were the margin no wider, a loss near it could never be decided.
 _TOLERANCES_IN_MARGIN = 2
 
@@ -91,7 +92,7 @@ class Look:
             missing=pairs.missing - pairs.missing_elsewhere,
             informational=too_low,
             detectable=self._detectable(),
-            note="Stock scores too little to lose the margin." if too_low else note,
+            note=TOO_LOW if too_low else note,
         )
 
     @cached_property
@@ -99,10 +100,11 @@ class Look:
         return None if self._too_few else self._method.interval(self.gains, self._alpha)
 
     def _survives_failures(self) -> bool:
-        if not self._bounded:
-            # A missing pair could be a loss of any size.
-            return not self.pairs.missing
-        return bounded.interval(self.pairs.gains_at_worst, self._alpha)[0] >= -self.margin
+        pairs = self.pairs
+        if not (pairs.missing or pairs.before.failures_pass or pairs.after.failures_pass):
+            return True
+        # Without bounds, what is missing could be a loss of any size.
+        return self._bounded and bounded.interval(pairs.gains_at_worst, self._alpha)[0] >= -self.margin
 
     def _detectable(self) -> float | None:
         loss = None if self._too_few else self._method.detectable(self.gains, self._alpha, POWER)

@@ -7,6 +7,7 @@ import typer
 
 from twinrun.errors import TwinrunError
 from twinrun_service.cli import fix
+from twinrun_service.cli.compare import compare
 from twinrun_service.cli.diagnose import diagnose
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.output import stderr
@@ -22,6 +23,7 @@ def _twinrun() -> None:
 app.add_typer(fix.app, name="fix")
 
 
+app.command()(compare)
 app.command()(diagnose)
 app.command()(inspect)
 

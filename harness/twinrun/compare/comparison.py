@@ -1,0 +1,206 @@
+"""Match two outputs task by task, pair their scores, and come to a verdict."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from twinrun import collapse
+from twinrun.compare import guards
+from twinrun.compare.outputs import UNNAMED, Output, find_outputs
+from twinrun.compare.rows import LOG_PREFIX, read_answers
+from twinrun.compare.scores import Run, Scores
+from twinrun.deltas import Delta, Metric
+from twinrun.errors import BadInput
+from twinrun.statistics import Rule, paired, unpaired
+from twinrun.values import Value
+from twinrun.verdicts import Verdict, overall
+
+Outputs = Mapping[str, Sequence[Output]]
+
+_PLAINLY_A_SCORE = re.compile(r"acc|match|f1|pass|^em,")
+
+
+class Comparison(Value):
+    verdict: Verdict
+    deltas: list[Delta]
+    notes: list[str]
+
+
+def compare(
+    before: Path,
+    after: Path,
+    rule: Rule,
+    *,
+    tolerance: float,
+    tasks: Sequence[str] = (),
+    metric: str | None = None,
+    all_runs: bool = False,
+) -> Comparison:
+    """`tolerance` is in nats, for perplexities. With `all_runs` every run is a pass; else the newest counts."""
+    first, second = _match_tasks(before, after, tasks)
+    notes = ["Both arms are the same output."] if before.resolve() == after.resolve() else []
+    if not all_runs:
+        notes += [*_older_runs(before, first), *_older_runs(after, second)]
+        first, second = ({task: runs[-1:] for task, runs in arm.items()} for arm in (first, second))
+    suites = defaultdict(list)
+    for task in first:
+        suites[_suite_of(first[task][-1], second[task][-1])].append(task)
+    deltas, verdicts = [], []
+    for name, members in suites.items():
+        suite = _Suite(name, *({task: arm[task] for task in members} for arm in (first, second)))
+        found = suite.deltas(metric, tolerance, rule.shared(len(suites)))
+        deltas += found
+        verdicts += [*(delta.verdict for delta in found if delta.decides), *suite.collapses()]
+        notes += suite.notes
+    if not verdicts:
+        notes.append("No task has a score that could show a loss. Compare on a task that the model can do.")
+    verdict = overall(verdicts or [Verdict.UNDECIDED])
+    return Comparison(verdict=verdict, deltas=deltas, notes=list(dict.fromkeys(notes)))
+
+
+def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outputs, Outputs]:
+    first, second = _wanted(before, wanted), _wanted(after, wanted)
+    for unnamed, named in ((first, second), (second, first)):
+        if list(unnamed) == [UNNAMED] and len(named) == 1:
+            task = next(iter(named))
+            unnamed[task] = [replace(output, task=task) for output in unnamed.pop(UNNAMED)]
+    if first.keys() != second.keys():
+        only = [
+            f"only {path} has {', '.join(sorted(extra))}"
+            for path, extra in ((before, first.keys() - second.keys()), (after, second.keys() - first.keys()))
+            if extra
+        ]
+        raise BadInput(f"The arms ran different tasks: {'; '.join(only)}. Choose among them with --task.")
+    return first, second
+
+
+def _wanted(path: Path, wanted: Sequence[str]) -> dict[str, list[Output]]:
+    found = find_outputs(path)
+    if not wanted or list(found) == [UNNAMED]:
+        return found
+    names = {task: {task, _suite_of(outputs[-1])} for task, outputs in found.items()}
+    if unknown := set(wanted).difference(*names.values()):
+        raise BadInput(f"{path} has no task {min(unknown)}. It has {', '.join(found)}.")
+    return {task: outputs for task, outputs in found.items() if names[task].intersection(wanted)}
+
+
+def _suite_of(*outputs: Output) -> str:
+    return next((o.summary.suite(o.task) for o in outputs if o.summary), outputs[0].task)
+
+
+def _older_runs(path: Path, outputs: Outputs) -> Iterator[str]:
+    for runs in outputs.values():
+        if len(runs) > 1:
+            yield (
+                f"{path} holds {len(runs)} runs, and the newest ({runs[-1].stamp or runs[-1].path}) was used. "
+                "If they are all of the same build, --all-runs counts each as a pass."
+            )
+
+
+class _Suite:
+    """A task, or a group of tasks that lm-eval scores as one."""
+
+    def __init__(self, name: str, before: Outputs, after: Outputs) -> None:
+        self._name = name
+        outputs = [output for arm in (before, after) for runs in arm.values() for output in runs]
+        self._paired = all(output.has_samples for output in outputs)
+        if not self._paired:
+            _require_counts(outputs)
+        for task, (reference, *others) in before.items():
+            for other in (*others, *after[task]):
+                guards.require_same_settings(reference, other, prompts_seen=self._paired)
+        self._before, self._after = self._read(before), self._read(after)
+        for task, (first, *rest) in self._before.tasks.items():
+            for run in (*rest, *self._after.tasks[task]):
+                if first.answers and run.answers:
+                    guards.require_same_questions(first.answers, run.answers)
+        self._runs = [*self._before.runs, *self._after.runs]
+        self.notes = [note for run in self._runs for note in run.inconsistencies()]
+        if not self._paired:
+            self.notes.append(
+                "Without both arms' samples only the mean scores were compared, which is far less sensitive. "
+                "Run lm_eval with --log_samples and give its folders: pairing the answers narrows the "
+                "interval, counts the questions lost and gained, and checks that the prompts were the same."
+            )
+
+    def deltas(self, wanted: str | None, tolerance: float, rule: Rule) -> list[Delta]:
+        names = self._shared_metrics()
+        primary = next((n for n in names if wanted is None or wanted in _spellings(n)), None)
+        if primary is None:
+            raise BadInput(f"{self._name} has no metric {wanted}. Choose one of: {'; '.join(names)}.")
+        deltas = []
+        for name in sorted(names, key=lambda name: name != primary):
+            metric = Metric(
+                name=name,
+                primary=name == primary,
+                higher_is_better=self._higher_is_better(name),
+                tolerance=tolerance if name.startswith(LOG_PREFIX) else None,
+            )
+            if delta := self._delta(metric, rule):
+                deltas.append(delta)
+            elif metric.primary:
+                raise BadInput(f"No question of {self._name} has a finite {name} on both arms.")
+        return deltas
+
+    def collapses(self) -> list[Verdict]:
+        """Scores alone would call two equally collapsed arms unharmed."""
+        before, after = self._before.generated(), self._after.generated()
+        was = collapse.judge(before, chat=True)
+        now = collapse.judge(after, () if was else before, chat=True)
+        for side, failure in (("before", was), ("after", now)):
+            if failure:
+                self.notes.append(f"{self._name} collapsed on {side}: {failure.diagnosis.line}.")
+        return [Verdict.STILL_BROKEN if was else Verdict.BROKE] if now else []
+
+    def _read(self, outputs: Outputs) -> Scores:
+        return Scores(
+            {
+                task: [Run(output, read_answers(output.path) if self._paired else None) for output in runs]
+                for task, runs in outputs.items()
+            }
+        )
+
+    def _shared_metrics(self) -> list[str]:
+        """Perplexities come last, so that an accuracy is the primary metric where there is one."""
+        first, *others = (run.metrics() for run in self._runs)
+        names = [name for name in first if all(name in other for other in others)]
+        left_out = "; ".join(sorted({name for run in self._runs for name in run.all_metrics()} - set(names)))
+        reason = "one number a question" if self._paired else "a mean between 0 and 1"
+        if not names:
+            advice = "Choose other tasks with --task." if self._paired else "Run lm_eval with --log_samples."
+            found = left_out or "none at all"
+            raise BadInput(f"{self._name} has no metric that is {reason} on both arms ({found}). {advice}")
+        if left_out:
+            self.notes.append(f"{self._name}: left out, as not {reason} on both arms: {left_out}.")
+        return sorted(names, key=lambda name: name.startswith(LOG_PREFIX))
+
+    def _higher_is_better(self, name: str) -> bool:
+        said = [way for run in self._runs if (way := run.higher_is_better(name)) is not None]
+        if not said and not _PLAINLY_A_SCORE.search(name):
+            self.notes.append(f"No results file says which way {name} runs, so higher was taken as better.")
+        return all(said)
+
+    def _delta(self, metric: Metric, rule: Rule) -> Delta | None:
+        before, after = self._before, self._after
+        if self._paired:
+            return paired(self._name, metric, before.passes(metric.name), after.passes(metric.name), rule)
+        return unpaired(self._name, metric, before.total(metric.name), after.total(metric.name), rule)
+
+
+def _require_counts(outputs: Sequence[Output]) -> None:
+    for output in outputs:
+        if output.summary is None:
+            other = next(each.path for each in outputs if not each.has_samples)
+            raise BadInput(
+                f"{output.path} has only samples, and {other} only mean scores. "
+                "Give samples for both arms, or results files for both."
+            )
+        if not output.summary.questions(output.task):
+            raise BadInput(f"{output.path} does not say in `n-samples` how many questions {output.task} had.")
+
+
+def _spellings(name: str) -> set[str]:
+    names = {name, name.removeprefix(LOG_PREFIX)}
+    return names | {each.rpartition(",")[0] for each in names}

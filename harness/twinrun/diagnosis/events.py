@@ -21,16 +21,20 @@ _EXCEPTION = re.compile(rf"\s*(?:{_NAMED_AS_ERROR}(?::|$)|(?:[a-z_]\w*\.){{2,}}[
 _ENDS_TRACEBACK = re.compile(r"(?:[\w<>]+\.)*(?:_?[A-Z]+[a-z]\w*|\w*error|timeout)(?:: |:?$)")
 _AFTER_UNKNOWN_PREFIX = re.compile(rf"(?<=[\s\]|:]){_NAMED_AS_ERROR}(?:: |$)")
 _CHAINED = re.compile(r"The above exception was the direct cause|During handling of the above exception")
-_IGNORED = re.compile(r"Exception ignored |--- Logging error ---")
+_IGNORED = re.compile(
+    r"Exception ignored |--- Logging error|Exception in thread .*report_usage|Failed to load plugin"
+)
 _TROUBLE = re.compile(
     r"error|fail|fatal|fault|kill|died|abort|denied|cannot|can't|could ?n|unable|invalid|not |no |unknown"
     r"|unsupported|insufficient|memory|illegal|terminate|what\(\)|exit|signal|exceed|too |limit|mismatch"
-    r"|unauthorized|must |warn|gated|restricted|larger|less than|timeout|timed out|already|misaligned|backoff"
+    r"|unauthorized|must |warn|gated|restricted|larger|less than|timeout|timed out|already|misaligned"
+    r"|backoff|exception|corrupt|undefined|unavailable|unexpected"
 )
 
 
 class Stage(Enum):
     STARTED = auto()
+    ENGINE_STARTED = auto()
     ADVANCED = auto()
     READY = auto()
     ANSWERED = auto()
@@ -41,7 +45,8 @@ class Stage(Enum):
 
 _STAGES = {
     Stage.STARTED: r"vLLM API server version|non-default args: ",
-    Stage.ADVANCED: r"Initializing an? (?:V\d )?LLM engine|Starting to load model|Loading weights took"
+    Stage.ENGINE_STARTED: r"Initializing an? (?:V\d )?LLM engine",
+    Stage.ADVANCED: r"Starting to load model|Loading weights took"
     r"|Model loading took|Loading model weights took|Graph capturing finished|init engine \(",
     Stage.READY: r"Application startup complete|Starting vLLM (?:API )?server",
     Stage.ANSWERED: r'\S+ - "POST \S+ HTTP/[\d.]+" [234]',
@@ -68,6 +73,8 @@ class Complaint:
     frames: list[str] = field(default_factory=list)
     led_to: list["Complaint"] = field(default_factory=list)
     """The exceptions raised from this one, or while handling it."""
+    doubtful: bool = False
+    """Its process went on to announce another failure."""
 
     @cached_property
     def recognised(self) -> tuple[Signature | None, Line]:
@@ -130,6 +137,8 @@ def read_events(lines: Iterable[Line]) -> Iterator[Progress | Complaint]:
         process = processes.get(line.process) or processes.setdefault(line.process, _Process())
         if (found := _STAGE.match(line.text)) and found.lastgroup:
             process.open = None
+            if line.text.endswith(_TRACEBACK):
+                process.read(line)
             yield Progress(Stage[found.lastgroup], line)
         elif line.calm:
             process.open = None

@@ -18,11 +18,12 @@ _ESCAPES = re.compile(
 # A progress bar ends with no newline, so the next message continues its line.
 _BREAK = re.compile(r"\r|(?<=it/s\])|(?<=s/it\])")
 _COLLECTOR = re.compile(
-    r"(?:\[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?[ \t]"
+    r"(?:\[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?"
+    r"(?: std(?:out|err) [FP])?[ \t]"
     r"|\[\d\d:\d\d:\d\d[.\d]*\] |[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ [^\s:]+: "
     r"|[\w.-]+ +\| |\[pod/[^\]]+\] |> |E   | *[|+] )*"
 )
-_PROCESS = re.compile(r"(?:\([\w .-]{0,60}pid=\d+[^()]{0,40}\) ?|\[rank\d+\]: ?)+")
+_PROCESS = re.compile(r"(?:\([\w :.-]{0,100}pid=\d+[^()]{0,40}\) ?|\[rank\d+\]: ?)+")
 _LOGGER = re.compile(
     r"(?P<vllm>DEBUG|INFO|WARNING|ERROR|CRITICAL) (?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d[.,\d]* "
     r"\[?(?P<origin>[^\s\]]{1,200})\] ?"

@@ -1,14 +1,19 @@
 """Choose, among everything that a log complains of, the failure that the rest follows from."""
 
+import re
 from collections.abc import Iterable
 
 from twinrun.diagnosis.events import Complaint, Progress, Stage, read_events
 from twinrun.diagnosis.lines import Line, read_lines
+from twinrun.diagnosis.signatures import signatures
 from twinrun.failures import Cause, Diagnosis
 
 _SHOWN = 1000  # characters of the root-cause line
 # Complaints kept of each kind between two signs of progress. The cause is among the first.
 _KEPT = 200
+_ALARMING = re.compile(
+    r"(?i)error(?:[:(!]| \d|$)|\berror (?:in|while)\b|\bfatal\b|\bfailed\b|\bcannot open\b"
+)
 _UNRECOGNISED = "twinrun does not know this failure. Read the log around this line."
 _SILENT = "The server failed and did not say why. Run it again with VLLM_LOGGING_LEVEL=DEBUG."
 
@@ -31,6 +36,8 @@ class _Story:
         self.while_serving: list[Complaint] = []
         self.dying: Line | None = None
         self.failed_request: Line | None = None
+        self.alarm: Line | None = None
+        """The first line since the last progress that sounds like a failure and is no known one."""
         self.ready = False
         self.stopping = False
 
@@ -42,16 +49,23 @@ class _Story:
                 self.standing.append(complaint)
         elif len(self.standing) < _KEPT and complaint.recognised[0]:
             self.standing.append(complaint)
+        elif self.alarm is None and _ALARMING.search(complaint.message[0].text):
+            self.alarm = complaint.message[0]
 
     def advance(self, progress: Progress) -> None:
         if self.dying:
             return
+        self.alarm = None
         match progress.stage:
             case Stage.DYING if not self.stopping:
                 self.dying = progress.line
+                for complaint in self.standing:
+                    complaint.doubtful = complaint.message[0].process == progress.line.process
             case Stage.STARTED:
                 self.ready = self.stopping = False
                 self._outlive(progress.line, everywhere=False)
+            case Stage.ENGINE_STARTED:
+                self._outlive(progress.line, everywhere=True)
             case Stage.ADVANCED:
                 self._outlive(progress.line, everywhere=False)
             case Stage.READY:
@@ -74,6 +88,8 @@ class _Story:
             return _diagnosis("unknown", self.dying, _SILENT)
         if self.failed_request:
             return _root_of(self.while_serving) or _diagnosis("unknown", self.failed_request, _SILENT)
+        if self.alarm and not self.ready:
+            return _diagnosis("unknown", self.alarm, _UNRECOGNISED)
         if self.standing and not self.ready:
             return _explain(self.standing[-1])
         return Diagnosis(cause="none")
@@ -82,15 +98,17 @@ class _Story:
         if fatal := next((c for c in self.standing if _is_fatal(c)), None):
             self.dying = fatal.message[0]
             return
-        outlived = [c for c in self.standing if everywhere or c.message[0].process == line.process]
-        self.standing = [c for c in self.standing if not everywhere and c.message[0].process != line.process]
+        # A process has no prefix until it has finished importing.
+        own = (line.process, "")
+        outlived = [c for c in self.standing if everywhere or c.message[0].process in own]
+        self.standing = [c for c in self.standing if not everywhere and c.message[0].process not in own]
         if self.ready and len(self.while_serving) < _KEPT:
             self.while_serving += [c for c in outlived if _rank(c) is not None]
 
 
 def _is_fatal(complaint: Complaint) -> bool:
     signature = complaint.recognised[0]
-    return signature is not None and signature.name in ("engine-died", "process-died", "native-crash")
+    return signature is not None and signature.fatal
 
 
 def _root_of(complaints: Iterable[Complaint]) -> Diagnosis | None:
@@ -102,12 +120,12 @@ def _rank(complaint: Complaint) -> int | None:
     """Lowest first. A remark that was never raised may have been harmless, so an exception outranks it."""
     signature = complaint.recognised[0]
     if signature is None:
-        return 0
+        return int(complaint.doubtful)
     if signature.cause == "none":
         return None
     if signature.role == "consequence":
-        return 3 if signature.name == "engine-died" else 2
-    return 0 if complaint.raised or signature.name == "native-crash" else 1
+        return 2 + signatures().index(signature)
+    return 0 if signature.fatal or (complaint.raised and not complaint.doubtful) else 1
 
 
 def _telling_link(first: Complaint) -> Complaint:

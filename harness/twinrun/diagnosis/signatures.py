@@ -22,6 +22,8 @@ class Signature(Value):
     """Must also be somewhere in the same message or its traceback."""
     role: Literal["specific", "consequence", "general"] = "specific"
     """A consequence follows from an earlier failure. A general one goes by the type of exception alone."""
+    fatal: bool = False
+    """No server outlives it, whatever the log says afterwards."""
     any_level: bool = False
     """Counts in a warning or a note too."""
 
@@ -47,9 +49,13 @@ def recognise(message: Sequence[Line], frames: Sequence[str] = ()) -> tuple[Sign
     """The first signature that fits a message, and the line that shows it."""
     head = message[0]
     known = calm_signatures() if head.calm else signatures()
-    # What follows a programming error is seldom part of it, and must not excuse it.
-    if any(signature.role == "general" and signature.matches(head.text) for signature in known):
-        message = [head]
+    # Nothing that a fault in the code quotes, or that is printed after it, may excuse it.
+    if faults := [
+        signature for signature in known if signature.cause == "code" and signature.matches(head.text)
+    ]:
+        known = [signature for signature in known if signature.cause not in ("infrastructure", "none")]
+        if any(signature.role == "general" for signature in faults):
+            message = [head]
     context = "\n".join([*frames, *(line.text for line in message)])
     for signature in known:
         shown = next((line for line in message if signature.matches(line.text)), None)

@@ -8,11 +8,6 @@ signatures:
     any_level: true
     match: ['No available shared memory broadcast block found']
     hint: The workers are busy, most often compiling kernels. If it never ends, one of them hangs.
-  - name: usage-report
-    cause: none
-    match: ['^\w[\w.]*Error\b']
-    within: 'usage_lib\.py|cpuinfo\.py'
-    hint: Only the usage report failed. VLLM_NO_USAGE_STATS=1 turns it off.
   - name: request-abandoned
     cause: none
     match: ['^(asyncio\.\S*CancelledError|starlette\.requests\.ClientDisconnect|GeneratorExit|SystemExit: 0$)']
@@ -33,25 +28,28 @@ signatures:
     match:
       - 'compiled with an unsupported toolchain|UnsupportedPtxVersion|UNSUPPORTED_PTX_VERSION|Unsupported \.version'
       - 'Unsupported gpu architecture|is not defined for option .gpu-name'
-      - 'lib(cudart|cublas|cublasLt|cudnn|nvrtc|nvJitLink|cusparse|cusparseLt|nccl)\.so[.\d]*: cannot open'
+      - 'lib(cudart|cublas|cublasLt|cudnn|nvrtc|nvJitLink|cusparse|cusparseLt|nccl)[\w.-]{0,30}( \(deleted\))?: cannot open'
       - 'Could not find nvcc|nvcc: (command )?not found|No such file or directory: .\S*nvcc|Failed to find C compiler'
       - 'fatal error: (Python|cuda\w*|cublas\w*|curand\w*|nvrtc)\.h: No such file'
-      - 'compiler and CUDA toolkit headers are incompatible'
+      - 'compiler and CUDA toolkit headers are incompatible|detected CUDA version .{1,12} mismatches'
+      - 'were compiled with different CUDA|INVALID_PTX|PTX JIT compilation failed|cannot find -lcuda'
+      - 'No such file or directory: .(ninja|ptxas|gcc|g\+\+).$|InvalidCxxCompiler|CUDA_HOME environment variable is not'
     hint: The CUDA toolkit or compiler is missing, or does not suit this driver and GPU. Use an image built for them.
   - name: no-kernel-image
     cause: infrastructure
     match:
       - 'no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU'
+      - 'is not compatible with the current PyTorch installation'
       - 'No compiled \w+( kernel)? for (CUDA device capability|SM)'
     hint: The image has no kernels for this GPU. Use an image built for its compute capability.
   - name: no-gpu
     cause: infrastructure
     match:
       - 'No CUDA GPUs are available|no CUDA-capable device|Found no NVIDIA driver|Failed to infer device type'
-      - 'lib(cuda|nvidia-ml)\.so[.\d]*: cannot open|Failed to initialize NVML|NVMLError_(DriverNotLoaded|LibraryNotFound)'
+      - 'lib(cuda|nvidia-ml)\.so[.\d]*: (cannot open|file too short)|Failed to initialize NVML|NVMLError_(DriverNotLoaded|LibraryNotFound)'
       - 'could not select device driver|unknown or invalid runtime name: nvidia|nvidia-container-cli: '
       - 'unresolvable CDI devices|Error 802\b|system not yet initialized|CUDA driver initialization failed'
-      - 'CUDA unknown error - this may be due to'
+      - 'CUDA unknown error - this may be due to|Unexpected error from cudaGetDeviceCount(?!.*out of memory)'
     hint: The server cannot reach a GPU. Check nvidia-smi on the node, and the NVIDIA container toolkit.
   - name: gpu-fault
     cause: infrastructure
@@ -69,7 +67,7 @@ signatures:
     cause: infrastructure
     match:
       - '(?i)(creating|attaching to|extend|open|allocate) (shared memory segment |shared memory\b|/dev/shm)'
-      - '(?i)insufficient (shared memory \(shm\)|space in /dev/shm)|No space left.{0,40}/dev/shm'
+      - '(?i)ncclShmOpen|posix_fallocate failed|insufficient (shared memory \(shm\)|space in /dev/shm)|No space left.{0,40}/dev/shm'
     hint: /dev/shm is too small. Give the container the host's IPC or a larger --shm-size.
   - name: disk-full
     cause: infrastructure
@@ -79,12 +77,12 @@ signatures:
     name: compiler-out-of-memory
     cause: infrastructure
     match:
-      - 'FAILED: \[code=(137|9)\]|Killed signal terminated program|died due to signal 9'
+      - 'FAILED: \[code=(137|9)\]|internal compiler error: Killed|Killed signal terminated program|died due to signal 9'
       - 'cc1plus: out of memory|virtual memory exhausted|[Cc]atastrophic error: out of memory'
     hint: The host ran out of memory while compiling kernels. Lower MAX_JOBS, or give it more memory.
   - <<: *compiler_killed
     match: ['\bKilled$|exit (status|code) 137']
-    within: '[Nn]inja|nvcc'
+    within: '[Nn]inja|nvcc|cicc|cc1plus'
   - name: killed-for-memory
     cause: infrastructure
     match: ['OOMKilled(?!"?[:=] ?[Ff]alse)|Out of memory: Killed process|oom[-_]kill|node running low on memory']
@@ -129,7 +127,7 @@ signatures:
     match:
       - '(CUDA|HIP|XPU) out of memory|(CUDA|HIP) [Ee]rror:? .{0,12}out of memory|torch\.(cuda\.)?OutOfMemoryError'
       - "CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED|Cuda failure.{0,8}'out of memory'"
-      - 'not enough GPU memory'
+      - 'not enough GPU memory|NVRM: .{0,80}Out of memory|Error 2: out of memory|CUDA calloc'
     hint: The GPU ran out of memory. Lower --max-model-len, --max-num-seqs or --gpu-memory-utilization, or use more GPUs.
   - name: kv-cache-too-small
     cause: config
@@ -163,6 +161,7 @@ signatures:
       - 'backend \S+ is not valid for this configuration'
       - 'not supported for the current GPU|only supported on GPUs with compute capability'
       - 'platform does not support NVFP4|quantization is currently not supported in'
+      - 'not supported in this architecture|requires (a GPU with )?(compute capability|sm_?\d+|SM ?\d+)'
     hint: No kernel supports this model with these arguments on this GPU. Drop any forced backend, or use another GPU.
   - name: bad-argument
     cause: config
@@ -201,6 +200,7 @@ signatures:
       - 'Cannot find the config file for|Cannot find any of .{1,80} quantization config'
       - 'some but not all shards of|Found a different quantization schemes|Mixed quant_algo within'
       - 'No compressed-tensors compatible scheme|Unable to find matching target for'
+      - 'checkpoint (has incomplete|is missing)|(zero|non-finite) values for expert'
     hint: This release cannot use the checkpoint's quantization settings. Run `twinrun inspect` on it.
   - name: damaged-checkpoint
     cause: checkpoint
@@ -208,6 +208,7 @@ signatures:
       - 'SafetensorError|Error while deserializing header|PytorchStreamReader failed|invalid load key'
       - 'referenced in index but missing|Cannot find any model weights|No such file or directory.{1,300}\.safetensors'
       - 'does not appear to have a file named|is not a valid JSON file|Should have a `model_type` key'
+      - 'Value error, Expecting value: line|Can.t load (the )?tokenizer for'
     hint: A file of the checkpoint is missing or cut. Run `twinrun inspect` on it, and download it again.
   - name: missing-weights
     cause: checkpoint
@@ -238,8 +239,11 @@ signatures:
       - 'misaligned address|illegal memory access|illegal instruction was encountered|device-side assert'
       - 'unspecified launch failure|invalid configuration argument|CUDA_ERROR_(ILLEGAL|MISALIGNED)'
       - 'Assertion `.{1,300}failed|out of resource: shared memory'
+      - '(?i)Failed to (initialize|run) cutlass|CUBLAS_STATUS_(EXECUTION_FAILED|INVALID_VALUE)'
+      - 'not permitted when stream is capturing'
     hint: A GPU kernel went wrong. CUDA_LAUNCH_BLOCKING=1 makes the traceback name it.
   - name: native-crash
+    fatal: true
     cause: code
     match: ['Segmentation fault|Segfault encountered|SIGSEGV|Floating point exception|double free or corruption']
     hint: Compiled code crashed. PYTHONFAULTHANDLER=1 shows the Python line that called it.
@@ -256,22 +260,37 @@ signatures:
     cause: infrastructure
     match: ['NCCL error.{0,200}unhandled system error|ncclSystemError']
     hint: A system call failed under NCCL. Check /dev/shm and the network; NCCL_DEBUG=INFO names the call.
-  - name: invalid-settings
+  - &settings
+    name: invalid-settings
     cause: config
     match: ['^\s*(Value error|Assertion failed), |^\s*(Input should be|Unexpected keyword argument)']
     within: 'validation errors? for \w+Config'
     hint: vLLM refuses this combination of arguments and model. The line says which.
+  - <<: *settings
+    match: ['^(Value|NotImplemented)Error: ']
+    within: '(?s)File "[^"]*vllm/(config|platforms/|engine/arg_utils|entrypoints/openai/cli_args)(?!.*File ")'
+  - <<: *settings
+    match: ['^(Value|NotImplemented)Error: .{0,200}(not (yet |currently )?supported (with|on|when)|only supported)']
+    within: null
   - name: engine-error
     cause: unknown
-    match: ['Error response from daemon|OCI runtime \w+ failed']
+    match: ['Error response from daemon|OCI runtime \w+ failed|Error for http\+docker://']
     hint: The Docker engine refused to run the container. The line gives its reason.
 
-  # Consequences, reported only when nothing else explains them
+  # Consequences, reported only when nothing else explains them; the most telling first
   - name: build-failed
     cause: unknown
     role: consequence
     match: ["Ninja build failed|Command '\\[.ninja|Error building extension|ninja: build stopped"]
     hint: A kernel did not compile. Look for the compiler's first error.
+  - name: process-died
+    fatal: true
+    cause: unknown
+    role: consequence
+    match:
+      - 'died unexpectedly|(^|\d +)Killed( |$)|Bus error|Fatal Python error|Aborted +\(core dumped\)'
+      - '^\s*what\(\): |exited with code [1-9]|died with <Signals|died, exit code'
+    hint: A process died with no Python error. Check the kernel's log for a kill, and the size of /dev/shm.
   - name: lost-rank
     cause: unknown
     role: consequence
@@ -279,14 +298,8 @@ signatures:
       - 'NCCL error|Watchdog caught collective|Connection (closed|reset) by peer|^BrokenPipeError|^EOFError'
       - 'RPC call to \w+ timed out|^RuntimeError: cancelled|^_?queue\.Empty|^TimeoutError$'
     hint: One process lost or waited too long for another. Read every rank's log, with NCCL_DEBUG=INFO.
-  - name: process-died
-    cause: unknown
-    role: consequence
-    match:
-      - 'died unexpectedly|(^|\d +)Killed( |$)|Bus error|Fatal Python error|Aborted +\(core dumped\)'
-      - '^\s*what\(\): |exited with code [1-9]|died with <Signals|died, exit code'
-    hint: A process died with no Python error. Check the kernel's log for a kill, and the size of /dev/shm.
   - name: engine-died
+    fatal: true
     cause: unknown
     role: consequence
     match:

@@ -80,7 +80,9 @@ def _of_another_format(declared: str | None, shards: Shards, findings: Findings)
     for tensor in shards.tensors.values():
         sizes[tensor.dtype] += tensor.size
     commonest = max(sizes, key=sizes.__getitem__, default="unknown").lower()
-    return findings.inspection(f"not NVFP4 ({declared or commonest})")
+    return findings.inspection(
+        f"not NVFP4 ({declared if declared and declared.isprintable() else commonest})"
+    )
 
 
 def _without_safetensors(folder: Path, scheme: Scheme | str | None, findings: Findings) -> Inspection:

@@ -19,13 +19,22 @@ class Inspection(Value):
     """Suspicious, yet it may serve well."""
 
 
+def _finding(tensor: str, message: str) -> Finding:
+    return Finding(tensor=_printable(tensor), message=_printable(message))
+
+
+def _printable(text: str) -> str:
+    """Names come from the checkpoint's author, and end up in terminals."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 class Findings:
     def __init__(self) -> None:
         self._problems: list[Finding] = []
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
 
     def problem(self, tensor: str, message: str) -> None:
-        self._problems.append(Finding(tensor=tensor, message=message))
+        self._problems.append(_finding(tensor, message))
 
     def warn(self, tensor: str, message: str) -> None:
         self._warned[message].append(tensor)
@@ -36,7 +45,7 @@ class Findings:
     def inspection(self, format: str) -> Inspection:
         """A warning that holds for many tensors is given once."""
         warnings = [
-            Finding(tensor=first, message=f"{message} Likewise {len(rest):,} more." if rest else message)
+            _finding(first, f"{message} Likewise {len(rest):,} more." if rest else message)
             for message, (first, *rest) in self._warned.items()
         ]
         return Inspection(format=format, problems=self._problems, warnings=warnings)

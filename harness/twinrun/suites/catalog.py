@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import glob
 import logging
 import random
 import re
@@ -109,6 +110,10 @@ def _find(name: str) -> tuple[Any, dict[str, Any]]:
         _refuse_unsafe(name, load_yaml(path, resolve_func=False).get("unsafe_code"))
         config = load_yaml(path)
         return (_group_manager(path.parent, config) if "group" in config else bare), config
+    for path in _SHIPPED.glob(f"*/{glob.escape(name).replace('_', '[-_]')}.yaml"):
+        if (found := load_yaml(path, resolve_func=False)).get("task") == name:
+            _refuse_unsafe(name, found.get("unsafe_code"))
+            return bare, load_yaml(path)
     entry = TaskManager(include_defaults=False, include_path=_folders_naming(name)).task_index.get(name)
     if entry is None:
         known = {*_OWN_SUITES, *(path.stem for path in _SHIPPED.rglob("*.yaml"))} - {name}

@@ -40,6 +40,20 @@ class Settings(BaseSettings):
     github_token: SecretStr | None = None
     commit_image: str | None = None
 
+    def artifacts_of(self, run_id: str) -> Path:
+        return self.home / "artifacts" / run_id
+
+    def with_options(self, **options: object) -> "Settings":
+        """Options of the command line outrank variables and the file. None means not given."""
+        changed = self.model_copy()
+        for name, value in options.items():
+            if value is not None:
+                try:
+                    self.__pydantic_validator__.validate_assignment(changed, name, value)
+                except ValidationError as error:
+                    raise explain(error, Settings, "the command line") from error
+        return changed
+
     @classmethod
     def settings_customise_sources(
         cls,

@@ -150,14 +150,14 @@ def _both_sound(findings: Findings) -> Judgement:
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
         return Verdict.NO_HARM, f"These losses are ruled out: {margins}."
     return Verdict.UNDECIDED, (
-        "Both arms serve, but no suite here can show a loss of accuracy. The `logprobs` suite would decide it."
+        "Both arms serve, but no suite here can show a loss. The `logprobs` suite would decide it."
     )
 
 
 def _could_have_seen(delta: Delta) -> str:
     said = f"{delta.suite} cannot rule out a loss of {phrases.size(delta.margin or 0, delta.unit)}."
     if delta.detectable is not None:
-        said += f" The smallest loss that it would have caught is about {phrases.size(delta.detectable, delta.unit)}."
+        said += f" It would have caught one of about {phrases.size(delta.detectable, delta.unit)}."
     return f"{said} {delta.note or ''}".strip()
 
 

@@ -15,7 +15,7 @@ from twinrun.pull_requests import commit_image, fetch_pull_request
 from twinrun.results import PatchRecord, Role
 from twinrun.runs.request import Request
 from twinrun.runs.workplace import Workplace
-from twinrun.targets import Override, SuiteSpec, Target, suite_keys
+from twinrun.targets import Override, Target, suite_keys
 
 # The process runtime needs no image.
 _INSTALLED = "installed"
@@ -112,15 +112,21 @@ def _adjusted(target: Target, request: Request) -> Target:
         # A control is there for its own checkpoint.
         if (request.model or request.revision) and (request.targets or not target.control):
             changes |= {"model": request.model or target.model, "revision": request.revision}
-        own = {spec.name: spec for spec in target.suites}
-        specs = [own.get(name) or validate(name, SuiteSpec, "--suite") for name in request.suites or own]
+        own = {spec.name: spec.model_dump() for spec in target.suites}
+        # How this checkpoint has to be asked holds for another task too.
+        task = next((spec for spec in target.suites if "max_tokens" in suite_keys(spec.name)), None)
+        manner = task.model_dump(exclude={"floor", "metric", "shots"}) if task else {}
         protocol = request.protocol.model_dump(exclude_none=True)
         changes["suites"] = [
-            spec.model_dump()
-            | {key: value for key, value in protocol.items() if key in suite_keys(spec.name)}
-            for spec in specs
+            own.get(name, _keys_for(name, manner if "max_tokens" in suite_keys(name) else {}))
+            | _keys_for(name, protocol)
+            for name in request.suites or own
         ]
     return validate(target.model_dump() | changes, Target, f"target {target.name}")
+
+
+def _keys_for(suite: str, keys: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in keys.items() if key in suite_keys(suite)} | {"name": suite}
 
 
 def _patch(

@@ -6,11 +6,15 @@ import sys
 import typer
 
 from twinrun.errors import TwinrunError
+from twinrun.reports.phrases import printable
 from twinrun_service.cli import fix
 from twinrun_service.cli.compare import compare
+from twinrun_service.cli.demo import demo
 from twinrun_service.cli.diagnose import diagnose
+from twinrun_service.cli.history import runs, show
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.output import stderr
+from twinrun_service.cli.run import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -20,8 +24,9 @@ def _twinrun() -> None:
     """Say what a change to vLLM did to a checkpoint, with evidence."""
 
 
+for command in (run, demo, runs, show):
+    app.command()(command)
 app.add_typer(fix.app, name="fix")
-
 
 app.command()(compare)
 app.command()(diagnose)
@@ -36,7 +41,7 @@ def main() -> None:
     try:
         app()
     except TwinrunError as error:
-        stderr.print(f"error: {error}", soft_wrap=True)
+        stderr.print(printable(f"error: {error}"), soft_wrap=True)
         sys.exit(error.exit_code)
     except Exception:
         # Python's own exit code would be 1, which callers read as a verdict against the patch.

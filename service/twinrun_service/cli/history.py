@@ -1,0 +1,82 @@
+"""`twinrun runs` and `twinrun show`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twinrun.errors import BadInput
+from twinrun.reports import markdown, terminal
+from twinrun.results import RunResult
+from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, stdout
+from twinrun_service.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from twinrun_service.store import Store
+
+_EXAMPLES = 3
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, max=10**6, help="How many to list.")] = 20,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs, the latest first."""
+    from twinrun_service.store import Store, open_database
+
+    with open_database(load_settings()) as engine:
+        history = Store(engine).history(limit)
+    if as_json:
+        print_json({"runs": [run.model_dump(mode="json") for run in history]})
+    else:
+        stdout.print(terminal.history(history))
+
+
+def show(
+    run_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A run's id, or its first four or more digits.")
+    ],
+    as_json: JsonFlag = False,
+    as_markdown: MarkdownFlag = False,
+    samples: Annotated[bool, typer.Option("--samples", help="Print every sample, as JSON lines.")] = False,
+) -> None:
+    """Show one run."""
+    from twinrun_service.store import Store, open_database
+
+    require_one_format(as_json, as_markdown, samples)
+    settings = load_settings()
+    with open_database(settings) as engine:
+        run = Store(engine).run(run_id)
+        for sample in Store(engine).samples(run.id) if samples else ():
+            print(sample.model_dump_json())
+    if not samples:
+        print_run(run, settings, as_json=as_json, as_markdown=as_markdown)
+
+
+def require_one_format(*flags: bool) -> None:
+    if sum(flags) > 1:
+        raise BadInput("Choose one form of output.")
+
+
+def print_run(
+    run: RunResult, settings: Settings, *, as_json: bool = False, as_markdown: bool = False
+) -> None:
+    from twinrun_service.store import Store, open_database
+
+    if as_json:
+        print_json(run.model_dump(mode="json"))
+    elif as_markdown:
+        with open_database(settings) as engine:
+            print(markdown.comment(run, list(_lost_answers(Store(engine), run))), end="")
+    else:
+        stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
+
+
+def _lost_answers(store: "Store", run: RunResult) -> Iterator[markdown.ChangedAnswer]:
+    """Only of questions that do not flip anyway, so that any pass shows the loss."""
+    for target in run.targets:
+        for suite in target.suites:
+            for question in [lost for lost in suite.lost if lost not in suite.unstable][:_EXAMPLES]:
+                samples = store.samples(run.id, target=target.name, suite=suite.name, question=question)
+                latest = {sample.role: sample for sample in samples if sample.scores}
+                yield markdown.ChangedAnswer(target.name, latest["before"], latest["after"])

@@ -1,0 +1,37 @@
+"""Three runs on real vLLM that need no GPU, and the verdict that each should give."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinrun.runs.request import Request
+from twinrun.verdicts import Verdict
+
+_FIX = "qwen3-omni-lm-head-prefix"
+
+
+@dataclass(frozen=True)
+class Scene:
+    caption: str
+    request: Request
+    expected: Verdict
+
+
+def scenes(*, with_gsm8k: bool) -> list[Scene]:
+    task = "gsm8k" if with_gsm8k else "word-problems"
+    return [
+        Scene(
+            "A real fix: stock vLLM cannot load a miniature Qwen3-Omni in NVFP4, and patched vLLM can",
+            Request(fix=_FIX, targets=["miniature"]),
+            Verdict.FIXED,
+        ),
+        Scene(
+            "A control: the same patch should do nothing to SmolLM2-135M in NVFP4",
+            Request(fix=_FIX, targets=["smollm2-control"], suites=[task, "logprobs"]),
+            Verdict.NO_HARM,
+        ),
+        Scene(
+            "A fault planted on purpose: the server still answers HTTP 200, with slightly wrong weights",
+            Request(fix=str(Path(__file__).parent / "planted-fault")),
+            Verdict.REGRESSED,
+        ),
+    ]

@@ -1,0 +1,10 @@
+summary: A PLANTED FAULT for the demo, and no fix. It makes every NVFP4 weight 10% too small.
+image: local:vllm-0.29.0
+patch: edits.yaml
+
+targets:
+  - name: smollm2
+    local: true
+    model: local:smollm2-135m-nvfp4
+    args: --enforce-eager --max-model-len 2048
+    suites: [logprobs]

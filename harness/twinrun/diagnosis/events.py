@@ -15,7 +15,7 @@ _MESSAGE_LINES = 200
 _FRAME_LINES = 12
 
 _TRACEBACK = "Traceback (most recent call last):"
-_NAMED_AS_ERROR = r"(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|KeyboardInterrupt)"
+_NAMED_AS_ERROR = r"(?:\w+\.)*(?:[A-Z]\w{0,80}(?:Error|Exception)|Exception|KeyboardInterrupt)"
 _EXCEPTION = re.compile(rf"\s*(?:{_NAMED_AS_ERROR}(?::|$)|(?:[a-z_]\w*\.){{2,}}[A-Z][a-z]\w*: )")
 # Under a traceback, the first name at the margin is its exception, whatever it is called.
 _ENDS_TRACEBACK = re.compile(r"(?:[\w<>]+\.)*(?:_?[A-Z]+[a-z]\w*|\w*error|timeout)(?:: |:?$)")

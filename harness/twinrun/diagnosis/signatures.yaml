@@ -127,7 +127,7 @@ signatures:
     match:
       - '(CUDA|HIP|XPU) out of memory|(CUDA|HIP) [Ee]rror:? .{0,12}out of memory|torch\.(cuda\.)?OutOfMemoryError'
       - "CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED|Cuda failure.{0,8}'out of memory'"
-      - 'not enough GPU memory|NVRM: .{0,80}Out of memory|Error 2: out of memory|CUDA calloc'
+      - 'not enough GPU memory|Error 2: out of memory|CUDA calloc'
     hint: The GPU ran out of memory. Lower --max-model-len, --max-num-seqs or --gpu-memory-utilization, or use more GPUs.
   - name: kv-cache-too-small
     cause: config

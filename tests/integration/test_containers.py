@@ -1,0 +1,163 @@
+"""The `twinrun` command on a real Docker engine, with the stand-in in the containers."""
+
+import json
+import secrets
+import signal
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.standin.installs import HARMLESS, LOSES_A_TENTH, MENDS_LOADING, make_image, write_diff
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture
+def containers(engine, standin_image):
+    """Lists the containers of the stand-in's image and of those patched from it. None may be left."""
+
+    def listed(**filters):
+        return engine.containers.list(
+            all=True, filters={"ancestor": standin_image, **filters}, ignore_removed=True
+        )
+
+    yield listed
+    assert listed() == []
+
+
+@pytest.fixture
+def command(standin_image, empty_checkpoint, tmp_path):
+    def words(edit, *more):
+        patch = write_diff(tmp_path / "change.diff", edit)
+        return [
+            "run",
+            "--image",
+            standin_image,
+            "--patch",
+            patch,
+            "--model",
+            empty_checkpoint,
+            "--no-inspect",
+            *more,
+        ]
+
+    return words
+
+
+def serving(containers, other_than=None):
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        for container in containers(status="running"):
+            if container.ports.get("8000/tcp") and container != other_than:
+                return container
+        time.sleep(0.1)
+    raise AssertionError("no server started")
+
+
+def test_a_regression_is_found_stored_and_reported(twinrun, command, containers, engine, standin_image, sums):
+    secret = secrets.token_hex()
+    words = command(LOSES_A_TENTH, "--suite", "gsm8k", "--env", f"HF_TOKEN={secret}", "--json", "--")
+    done = twinrun(*words, "--api-key", secret, "--port=1", "--enforce-eager", TWINRUN_GSM8K_DIR=sums)
+    run = done.json
+    [target] = run["targets"]
+    before, after = target["arms"]["before"], target["arms"]["after"]
+    assert (done.code, run["verdict"]) == (1, "regressed")
+    assert before["image_digest"] == engine.images.get(standin_image).id != after["image_digest"]
+    assert after["patched_files"][0]["sha256"] == after["patched_files"][0]["sha256_after"]
+    assert after["patched_files"][0]["functions"] == [{"name": "answer", "entered": True}]
+    assert after["args"] == ["--enforce-eager"]
+    assert "replaced --api-key, --port" in target["notes"][0]
+
+    home = twinrun.folder / "home"
+    assert "startup complete" in (home / "artifacts" / run["id"] / after["attempts"][0]["log"]).read_text()
+    assert not any(secret.encode() in file.read_bytes() for file in home.rglob("*") if file.is_file())
+    assert twinrun("show", run["id"][:6], "--json").json == run
+    assert [listed["id"] for listed in twinrun("runs", "--json").json["runs"]] == [run["id"]]
+    samples = [json.loads(line) for line in twinrun("show", run["id"], "--samples").out.splitlines()]
+    assert sum(sample["pass_number"] == 1 for sample in samples) == 300
+    assert all(sample["prompt"].endswith("Answer:") and sample["finish_reason"] for sample in samples)
+    comment = twinrun("show", run["id"], "--markdown").out
+    assert all(part in comment for part in ("`regressed`", "Examples of lost answers", run["command"]))
+
+
+def test_the_patched_image_is_built_once_and_starts_like_its_base(twinrun, command, containers, engine):
+    words = command(MENDS_LOADING, "--suite", "loads", "--env", "STANDIN_DIE=boom", "--json")
+    first, second = twinrun(*words), twinrun(*words)
+    [digest] = {done.json["targets"][0]["arms"]["after"]["image_digest"] for done in (first, second)}
+    assert (first.code, first.json["verdict"]) == (0, "fixed")
+    assert "Building a patched image" in first.err
+    assert "Building a patched image" not in second.err
+    assert engine.images.get(digest).attrs["Config"]["Entrypoint"] == ["false"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_is_cancelled_and_cleaned_up(twinrun, command, containers, number):
+    with twinrun.start(*command(HARMLESS, "--suite", "loads", "--env", "STANDIN_START_DELAY=600")) as process:
+        serving(containers)
+        process.send_signal(number)
+        _, err = process.communicate()
+    assert process.returncode == 130
+    assert "Traceback" not in err
+    assert [(run["status"], run["verdict"]) for run in twinrun("runs", "--json").json["runs"]] == [
+        ("cancelled", None)
+    ]
+
+
+def test_a_server_is_private_and_its_checkpoint_read_only(twinrun, command, containers):
+    with twinrun.start(*command(HARMLESS, "--suite", "loads", "--env", "STANDIN_DELAY=600")) as process:
+        try:
+            container = serving(containers)
+            while b"startup complete" not in container.logs():
+                time.sleep(0.1)
+            [published] = container.ports["8000/tcp"]
+            assert published["HostIp"] == "127.0.0.1"
+            assert {m["Destination"]: m["RW"] for m in container.attrs["Mounts"]}["/checkpoint"] is False
+            with pytest.raises(urllib.error.HTTPError, match="401") as refusal:
+                urllib.request.urlopen(f"http://127.0.0.1:{published['HostPort']}/v1/models")
+            refusal.value.close()
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def test_containers_ended_from_outside_give_no_verdict(twinrun, command, containers):
+    words = command(HARMLESS, "--suite", "loads", "--env", "STANDIN_START_DELAY=600", "--json")
+    with twinrun.start(*words) as process:
+        first = serving(containers)
+        first.kill()
+        serving(containers, other_than=first).remove(force=True)
+        out, _ = process.communicate()
+    attempts = json.loads(out)["targets"][0]["arms"]["before"]["attempts"]
+    assert process.returncode == 3
+    assert [attempt["diagnosis"]["cause"] for attempt in attempts] == ["infrastructure"] * 2
+
+
+def test_an_image_that_does_not_run_as_root_and_a_checkpoint_of_links(bench, engine, tmp_path):
+    tag = make_image(engine, f"twinrun-test:{secrets.token_hex(4)}", "USER 1000")
+    (tmp_path / "blob").write_text('{"scale": 3}')
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot" / "config.json").symlink_to(Path("..", "blob"))
+    reads = (
+        "model.py",
+        '"StandInKernel"',
+        """f"User{__import__('os').getuid()}Read{len(open('/checkpoint/config.json').read())}\"""",
+    )
+    bench.set(runtime="docker")
+    try:
+        after = bench.target(reads, image=tag, model=str(tmp_path / "snapshot")).arms.after
+        engine.images.remove(after.image_digest)
+    finally:
+        engine.images.remove(tag)
+    assert after.kernels == ["User1000Read12"]
+
+
+def test_an_image_that_cannot_be_had(twinrun, engine, empty_checkpoint):
+    """Nothing listens on port 1, so the pull fails without leaving this machine."""
+    for image, code in [("127.0.0.1:1/absent:1", 3), ("Not A Name", 2)]:
+        done = twinrun("run", "--image", image, "--null", "--model", empty_checkpoint)
+        assert done.code == code
+        assert image in done.out + done.err
+        assert "Traceback" not in done.err

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+pytestmark = [pytest.mark.docker, pytest.mark.vllm]
+
+
+def test_the_demo_on_real_vllm(twinrun, engine, request):
+    data = request.config.invocation_params.dir / os.environ.get("TWINRUN_TEST_DATA", "absent") / "gsm8k"
+    done = twinrun("demo", "--json", **({"TWINRUN_GSM8K_DIR": data} if data.is_dir() else {}))
+    assert done.code == 0, done.err
+    runs = done.json["runs"]
+    assert [(run["verdict"], run["runtime"]) for run in runs] == [
+        ("fixed", "docker"),
+        ("no_harm", "docker"),
+        ("regressed", "docker"),
+    ]
+    fixed, control, planted = (run["targets"][0] for run in runs)
+    assert (
+        "tensor a (1024) must match the size of tensor b (2048)"
+        in fixed["arms"]["before"]["diagnosis"]["line"]
+    )
+    for target in (fixed, planted):
+        [file] = target["arms"]["after"]["patched_files"]
+        assert (
+            file["sha256"] == file["sha256_after"] != target["arms"]["before"]["patched_files"][0]["sha256"]
+        )
+        assert [function["entered"] for function in file["functions"]] == [True]
+    assert control["deltas"][0]["informational"]
+    assert control["deltas"][0]["suite"] == "gsm8k" or not data.is_dir()
+    assert control["arms"]["after"]["kernels"] == ["TwinrunCpuNvFp4LinearKernel"]
+    assert planted["arms"]["after"]["status"] == "sound"
+    for run in runs:
+        assert engine.containers.list(all=True, filters={"label": f"twinrun.run={run['id']}"}) == []

@@ -1,0 +1,221 @@
+"""Whole runs on the process runtime, from a request to a stored verdict."""
+
+import pytest
+
+from tests.standin import serve
+from tests.standin.installs import (
+    BREAKS_LOADING,
+    GAINS_A_TENTH,
+    HARMLESS,
+    LOSES_A_TENTH,
+    MENDS_LOADING,
+    NEVER_ENTERED,
+    NEVER_IMPORTED,
+)
+from twinrun.errors import BadInput
+
+MISMATCH = "The size of tensor a (1024) must match the size of tensor b (2048)"
+FULL_DISK = "[Errno 28] No space left on device"
+GSM8K = {"suites": ["gsm8k"], "protocol": {"shots": 1}, "env": {"STANDIN_ACCURACY": "0.8"}}
+LOGPROBS = {"suites": ["logprobs"]}
+
+
+def once(marker, statement):
+    """A patch that misbehaves on its first start only."""
+    guard = f"import os\n    if not os.path.exists({str(marker)!r}):\n        os.mkdir({str(marker)!r})"
+    return ("model.py", "time.sleep(faults.start_delay)", f"{guard}\n        {statement}")
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict"), [(HARMLESS, "no_harm"), (LOSES_A_TENTH, "regressed"), (GAINS_A_TENTH, "improved")]
+)
+def test_accuracy_decides(bench, edit, verdict):
+    target = bench.target(edit, **GSM8K)
+    delta, [suite] = target.deltas[0], target.suites
+    assert target.verdict == delta.verdict == verdict
+    assert (delta.metric, delta.n) == ("exact_match,strict-match", 150)
+    assert (delta.worse, delta.better) == (len(suite.lost), len(suite.gained))
+    assert delta.delta == pytest.approx((delta.better - delta.worse) / 150)
+
+
+def test_a_few_questions_cannot_rule_out_a_loss(bench):
+    target = bench.target(HARMLESS, **GSM8K | {"protocol": {"limit": 16}})
+    assert target.verdict == "undecided"
+    assert "questions would probably decide it" in target.reason
+
+
+def test_loading_alone_says_nothing_of_accuracy(bench):
+    assert bench.target(HARMLESS).verdict == "undecided"
+
+
+def test_stock_must_fail_twice_unless_that_is_expected(bench):
+    target = bench.target(MENDS_LOADING, env={"STANDIN_DIE": MISMATCH}, **LOGPROBS)
+    assert target.verdict == "fixed"
+    assert [attempt.failure for attempt in target.arms.before.attempts] == ["did_not_start"] * 2
+    assert MISMATCH in target.arms.before.diagnosis.line
+    assert "loads; accuracy not checked" in target.reason
+    assert target.deltas == []
+    assert list(target.suites[0].scores) == ["after"]
+
+
+@pytest.mark.parametrize(
+    ("death", "verdict"), [(MISMATCH, "fixed"), ("shape mismatch", "not_reproduced"), ("", "not_reproduced")]
+)
+def test_stock_is_held_to_what_is_expected(bench, death, verdict):
+    fix = bench.fix(MENDS_LOADING, "{name: t, suites: [loads], expect: {message: 'tensor a (1024)'}}")
+    assert bench.target(fix=fix, env={"STANDIN_DIE": death}).verdict == verdict
+
+
+def test_a_patch_that_stops_the_server_from_starting(bench):
+    target = bench.target(BREAKS_LOADING)
+    [attempt] = target.arms.after.attempts
+    assert (target.verdict, attempt.diagnosis.cause) == ("broke", "code")
+    assert "kernel_name" in attempt.diagnosis.line
+
+
+def test_a_crash_while_serving_is_no_wrong_answer(bench):
+    target = bench.target(after={"env": {"STANDIN_CRASH_AFTER": "0"}})
+    assert (target.verdict, target.deltas) == ("broke", [])
+
+
+def test_both_arms_failing(bench):
+    assert bench.target(HARMLESS, env={"STANDIN_DIE": MISMATCH}).verdict == "still_broken"
+
+
+def test_a_fault_of_the_node_is_retried_once_and_blames_nobody(bench):
+    target = bench.target(after={"env": {"STANDIN_DIE": FULL_DISK}})
+    assert (target.verdict, len(target.arms.after.attempts)) == ("error", 2)
+
+
+def test_a_server_killed_once_from_outside_still_gets_its_verdict(bench, tmp_path):
+    target = bench.target(once(tmp_path / "marker", "os.kill(os.getpid(), 9)"), **LOGPROBS)
+    killed, second = target.arms.after.attempts
+    assert (target.verdict, killed.diagnosis.cause, second.failure) == ("no_harm", "infrastructure", None)
+
+
+def test_an_unexplained_death_is_not_forgiven_by_a_retry(bench, tmp_path):
+    assert bench.target(once(tmp_path / "marker", "os._exit(5)"), **LOGPROBS).verdict == "undecided"
+
+
+def test_a_code_crash_is_not_given_a_second_chance(bench, tmp_path):
+    assert bench.target(once(tmp_path / "marker", "None.size"), **LOGPROBS).verdict == "broke"
+
+
+@pytest.mark.parametrize(("slow", "verdict"), [("env", "error"), ("after", "broke")])
+def test_a_start_has_a_deadline(bench, slow, verdict):
+    bench.set(start_timeout=0.3 if slow == "env" else 4)
+    env = {"STANDIN_START_DELAY": "600"}
+    assert bench.target(HARMLESS, **{slow: env if slow == "env" else {"env": env}}).verdict == verdict
+
+
+def test_a_collapse_stops_the_questions_early(bench):
+    target = bench.target(after={"env": {"STANDIN_COLLAPSE": "repeat"}}, **GSM8K)
+    assert (target.verdict, target.arms.after.failure) == ("broke", "collapsed")
+    assert target.deltas[0].n <= 100
+    assert not target.deltas[0].decides
+
+
+def test_two_collapsed_arms_are_not_harmless(bench):
+    assert bench.target(HARMLESS, **GSM8K | {"env": {"STANDIN_COLLAPSE": "repeat"}}).verdict == "still_broken"
+
+
+def test_answers_cut_off_on_both_arms_teach_nothing(bench):
+    assert bench.target(HARMLESS, **GSM8K | {"protocol": {"max_tokens": 4, "shots": 1}}).verdict == "error"
+
+
+def test_failed_requests_are_an_error_and_no_score(bench, monkeypatch):
+    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    refuses = ("server.py", "if random.random() < self.faults.errors:", "if len(self.requests) % 4 == 0:")
+    target = bench.target(refuses, **GSM8K)
+    assert (target.verdict, target.arms.after.failure) == ("error", "failed_requests")
+    assert target.suites[0].failed_requests == {"after": 8}
+    assert target.deltas[0].worse == 0
+
+
+@pytest.mark.parametrize(("floor", "verdict"), [(0.5, "fixed"), (0.95, "still_broken")])
+def test_with_no_stock_score_the_floor_judges(bench, floor, verdict):
+    fields = GSM8K | {"protocol": {"floor": floor, "shots": 1}, "before": {"env": {"STANDIN_DIE": MISMATCH}}}
+    assert bench.target(**fields).verdict == verdict
+
+
+@pytest.mark.parametrize(("accuracy", "verdict"), [(1, "fixed"), (0.9, "undecided"), (0.5, "still_broken")])
+def test_with_no_stock_score_the_reference_judges(bench, accuracy, verdict):
+    fix = bench.fix(
+        MENDS_LOADING,
+        "{name: t, suites: [{name: gsm8k, shots: 1}], expect: {failure: did_not_start}, "
+        "reference: {max_loss: 0.1, env: {STANDIN_DIE: '', STANDIN_ACCURACY: 1}}}",
+    )
+    target = bench.target(
+        fix=fix, before={"env": {"STANDIN_DIE": MISMATCH}}, after={"env": {"STANDIN_ACCURACY": str(accuracy)}}
+    )
+    assert (target.verdict, target.arms.reference.status) == (verdict, "sound")
+
+
+@pytest.mark.parametrize(("edit", "why"), [(NEVER_IMPORTED, "was imported"), (NEVER_ENTERED, "never_called")])
+def test_a_patch_that_never_ran_is_undecided(bench, edit, why):
+    target = bench.target(edit, **LOGPROBS)
+    assert target.verdict == "undecided"
+    assert why in target.reason
+
+
+def test_a_control_need_not_reach_the_patch_and_does_not_hide_a_fix(bench):
+    fix = bench.fix(
+        NEVER_IMPORTED,
+        "{name: c, control: true, suites: [logprobs]}",
+        "{name: t, suites: [loads], expect: {failure: did_not_start}, before: {env: {STANDIN_DIE: boom}}}",
+    )
+    run = bench.run(fix=fix, targets=["c", "t"])
+    assert [run.verdict, *(target.verdict for target in run.targets)] == ["fixed", "no_harm", "fixed"]
+
+
+def test_one_false_alarm_budget_covers_the_run(bench):
+    suites = "suites: [{name: gsm8k, shots: 1, limit: 20}, logprobs]"
+    bench.set(max_passes=1)
+    run = bench.run(fix=bench.fix(HARMLESS, f"{{name: a, {suites}}}", f"{{name: b, {suites}}}"))
+    spent = [1 - delta.confidence for target in run.targets for delta in target.deltas if delta.decides]
+    assert len(spent) == 8
+    assert sum(spent) == pytest.approx(run.alpha)
+
+
+def test_noisy_arms_get_more_passes_and_at_most_one_restart(bench):
+    bench.set(margin=0.001, max_passes=4, alpha=1e-6)
+    target = bench.target(HARMLESS, **GSM8K | {"env": {"STANDIN_FLIPS": "0.2"}})
+    own, added = (delta for delta in target.deltas if delta.primary)
+    assert (target.verdict, own.passes_before, own.passes_after) == ("undecided", 4, 4)
+    assert added.suite == "gsm8k (added questions)"
+    assert (len(target.arms.before.attempts), len(target.arms.after.attempts)) == (2, 1)
+
+
+def test_arms_that_differ_in_nothing_are_refused(bench):
+    with pytest.raises(BadInput, match="differ in nothing"):
+        bench.run()
+
+
+def test_the_noise_floor_marks_what_flips_anyway(bench):
+    bench.set(max_passes=1, max_added_questions=0)
+    noisy = GSM8K | {"env": {"STANDIN_FLIPS": "0.2"}}
+    null = bench.run(null=True, **noisy)
+    [measured], [later] = null.targets[0].suites, bench.target(HARMLESS, **noisy).suites
+    assert 0 < measured.flip_rate == pytest.approx(len(measured.unstable) / 150)
+    assert (later.noise_floor.run, later.unstable) == (null.id, measured.unstable)
+    assert bench.target(HARMLESS, **GSM8K).suites[0].noise_floor is None
+
+
+def test_two_servers_that_already_run(bench):
+    with serve(api_key="k", accuracy=0.9) as before, serve(api_key="k", accuracy=0.7) as after:
+        urls = {"before": {"image": f"{before.url}/v1"}, "after": {"image": after.url}}
+        fields = {**urls, "image": None, "model": None, "args": "", "suites": ["gsm8k"]}
+        with pytest.raises(BadInput, match="TWINRUN_ENDPOINT_API_KEY"):
+            bench.run(**fields)
+        bench.set(endpoint_api_key="k")
+        with pytest.raises(BadInput, match="serves standin"):
+            bench.run(**fields | {"model": "another"})
+        target = bench.target(**fields)
+    assert (target.verdict, target.arms.after.vllm_version) == ("regressed", "0.29.0")
+    assert "cannot prove" in target.evidence
+
+
+def test_a_running_server_that_goes_down_is_no_verdict_on_its_code(bench):
+    with serve(crash_after=5) as before, serve() as after:
+        urls = {"before": {"image": before.url}, "after": {"image": after.url}}
+        assert bench.target(**urls, image=None, model=None, args="", **LOGPROBS).verdict == "error"

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 
 from twinrun.checkpoints import fetch_checkpoint
 from twinrun.errors import NodeFault
-from twinrun.local import PREFIX, nvfp4, qwen3_omni, smollm2
+from twinrun.local import PREFIX, miniatures, nvfp4, qwen3_5, qwen3_omni, smollm2
 from twinrun.local.cache import Say, built, look_up, recipe_hash
 
 
@@ -28,6 +28,7 @@ _RECIPES = {
     f"{PREFIX}smollm2-135m-nvfp4": _Recipe(*_135M, smollm2.build),
     f"{PREFIX}smollm2-360m-nvfp4": _Recipe(*_360M, smollm2.build),
     f"{PREFIX}smollm2-1.7b-nvfp4": _Recipe(*_1700M, smollm2.build),
+    f"{PREFIX}qwen3-5-mini-nvfp4": _Recipe(*_135M, qwen3_5.build),
     f"{PREFIX}qwen3-omni-mini-nvfp4": _Recipe(*_135M, qwen3_omni.build),
 }
 
@@ -49,6 +50,6 @@ def local_checkpoint(name: str, cache: Path, say: Say) -> Path:
         for path in folder.iterdir():
             path.chmod(0o644)
 
-    code = [Path(inspect.getfile(part)).read_bytes() for part in (recipe.build, nvfp4, smollm2)]
+    code = [Path(inspect.getfile(part)).read_bytes() for part in (recipe.build, miniatures, nvfp4, smollm2)]
     key = f"{name.removeprefix(PREFIX)}-{recipe_hash(recipe.source, recipe.revision, code)}"
     return built(cache / "checkpoints" / key, build, say)

@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 Tensors = dict[str, NDArray[Any]]
 
 _BLOCK = 16
+_ALGORITHM = {"quant_algo": "NVFP4", "group_size": _BLOCK}
 _LARGEST_VALUE = 6.0  # E2M1
 _LARGEST_SCALE = 448.0  # E4M3
 # vLLM fuses each of these groups into one layer, which has a single global scale.
@@ -37,7 +38,17 @@ def quantize(tensors: Tensors, layers: Sequence[str]) -> Tensors:
 
 def save(folder: Path, config: Mapping[str, Any], tensors: Tensors, ignore: Sequence[str]) -> None:
     """`ignore` names the linear layers that are not quantized, as vLLM matches them."""
-    scheme = {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": _BLOCK, "ignore": ignore}
+    _write(folder, config, tensors, {**_ALGORITHM, "ignore": ignore})
+
+
+def save_mixed(folder: Path, config: Mapping[str, Any], tensors: Tensors, layers: Sequence[str]) -> None:
+    """The mixed-precision form, which names the layers that are quantized."""
+    listed = dict.fromkeys(layers, _ALGORITHM)
+    _write(folder, config, tensors, {"quant_algo": "MIXED_PRECISION", "quantized_layers": listed})
+
+
+def _write(folder: Path, config: Mapping[str, Any], tensors: Tensors, scheme: Mapping[str, Any]) -> None:
+    scheme = {"quant_method": "modelopt", **scheme}
     (folder / "config.json").write_text(json.dumps({**config, "quantization_config": scheme}, indent=2))
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 

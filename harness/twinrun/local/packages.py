@@ -37,6 +37,7 @@ _UNUSED = (
     "scipy/**/tests",
     "sympy/**/tests",
 )
+_CUDA_KERNELS = ("vllm/**/*.so", "vllm/vllm-rs")
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,11 @@ class Packages:
     label: str
     requirements: str
     extra: Files
+    unused: tuple[str, ...] = _UNUSED
 
     @property
     def key(self) -> str:
-        recipe = recipe_hash(self.requirements, self.extra, _UNUSED, sys.implementation.cache_tag)
+        recipe = recipe_hash(self.requirements, self.extra, self.unused, sys.implementation.cache_tag)
         return f"{self.label}-{recipe}"
 
     def folder(self, cache: Path, say: Say) -> Path:
@@ -65,7 +67,7 @@ class Packages:
             raise Unreachable(
                 f"Cannot install {self.label}: {reason} Check the network, or name a mirror in UV_DEFAULT_INDEX."
             )
-        for path in [path for pattern in _UNUSED for path in folder.glob(pattern)]:
+        for path in [path for pattern in self.unused for path in folder.glob(pattern)]:
             if path.is_dir():
                 shutil.rmtree(path)
             else:
@@ -87,12 +89,13 @@ def packages_of(release: Release) -> tuple[Packages, Packages]:
     lock = _HERE / "locks" / release.lock
     wheels = [release.vllm, *release.add_ons]
     pins = "".join(f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
-    # vLLM picks its platform by the version of the distribution named `vllm`.
-    alias = _distribution("vllm", f"{release.vllm.version}+cpu")
-    return (
-        Packages(lock.stem, lock.read_text(), {}),
-        Packages(f"{wheels[-1].name}-{wheels[-1].version}", pins, alias),
-    )
+    label = f"{wheels[-1].name}-{wheels[-1].version}"
+    if release.serves:
+        # vLLM picks its platform by the version of the distribution named `vllm`.
+        own = Packages(label, pins, _distribution("vllm", f"{release.vllm.version}+cpu"))
+    else:
+        own = Packages(label, pins, {}, _UNUSED + _CUDA_KERNELS)
+    return Packages(lock.stem, lock.read_text(), {}), own
 
 
 def plugin_files(release: Release) -> Files:

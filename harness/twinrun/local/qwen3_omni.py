@@ -3,42 +3,35 @@
 import json
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-
-from twinrun.local import nvfp4, smollm2
+from twinrun.local import nvfp4
+from twinrun.local.miniatures import (
+    MARKERS,
+    VOCABULARY,
+    Shapes,
+    copy_marked_tokenizer,
+    mlp_shapes,
+    random_weights,
+)
 
 # The real model's, so that a shape error has the numbers that its users see.
 _HIDDEN = 2048
-_VOCABULARY = 49152
 _HEADS, _KV_HEADS, _HEAD_SIZE = 4, 2, 64
 _EXPERTS, _EXPERT_SIZE = 2, 64
 _LAYER = "thinker.model.layers.0"
-
-# Special tokens that SmolLM2 already has stand in for the media markers: text, then id.
-_MARKERS = {
-    "image_token": ("<repo_name>", 3),
-    "audio_token": ("<reponame>", 4),
-    "video_token": ("<file_sep>", 5),
-    "vision_bos_token": ("<filename>", 6),
-    "vision_eos_token": ("<gh_stars>", 7),
-    "audio_bos_token": ("<issue_start>", 8),
-    "audio_eos_token": ("<issue_comment>", 9),
-}
 _CONFIG = {
     "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
     "model_type": "qwen3_omni_moe",
     "dtype": "bfloat16",
     "enable_audio_output": False,
     "thinker_config": {
-        "image_token_id": _MARKERS["image_token"][1],
-        "audio_token_id": _MARKERS["audio_token"][1],
-        "video_token_id": _MARKERS["video_token"][1],
-        "vision_start_token_id": _MARKERS["vision_bos_token"][1],
-        "audio_start_token_id": _MARKERS["audio_bos_token"][1],
-        "audio_end_token_id": _MARKERS["audio_eos_token"][1],
+        "image_token_id": MARKERS["image_token"][1],
+        "audio_token_id": MARKERS["audio_token"][1],
+        "video_token_id": MARKERS["video_token"][1],
+        "vision_start_token_id": MARKERS["vision_bos_token"][1],
+        "audio_start_token_id": MARKERS["audio_bos_token"][1],
+        "audio_end_token_id": MARKERS["audio_eos_token"][1],
         "text_config": {
-            "vocab_size": _VOCABULARY,
+            "vocab_size": VOCABULARY,
             "hidden_size": _HIDDEN,
             "num_hidden_layers": 1,
             "num_attention_heads": _HEADS,
@@ -90,36 +83,26 @@ def build(source: Path, folder: Path) -> None:
     attention = [f"{_LAYER}.self_attn.{part}_proj" for part in "qkvo"]
     # The CPU plugin has no kernel for experts.
     ignore = ["thinker.lm_head", f"{_LAYER}.mlp*", "thinker.audio_tower*", "thinker.visual*"]
-    nvfp4.save(folder, _CONFIG, nvfp4.quantize(_random_weights(), attention), ignore)
-    smollm2.copy_tokenizer(source, folder)
-    tokenizer = json.loads((source / "tokenizer_config.json").read_bytes())
-    tokenizer["extra_special_tokens"] = {role: text for role, (text, _) in _MARKERS.items()}
-    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer, indent=2))
+    nvfp4.save(folder, _CONFIG, nvfp4.quantize(_weights(), attention), ignore)
+    copy_marked_tokenizer(source, folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(_PREPROCESSOR, indent=2))
 
 
-def _random_weights() -> nvfp4.Tensors:
-    matrices = {
-        "thinker.model.embed_tokens": (_VOCABULARY, _HIDDEN),
-        "thinker.lm_head": (_VOCABULARY, _HIDDEN),
-        f"{_LAYER}.self_attn.q_proj": (_HEADS * _HEAD_SIZE, _HIDDEN),
-        f"{_LAYER}.self_attn.k_proj": (_KV_HEADS * _HEAD_SIZE, _HIDDEN),
-        f"{_LAYER}.self_attn.v_proj": (_KV_HEADS * _HEAD_SIZE, _HIDDEN),
-        f"{_LAYER}.self_attn.o_proj": (_HIDDEN, _HEADS * _HEAD_SIZE),
-        f"{_LAYER}.mlp.gate": (_EXPERTS, _HIDDEN),
+def _weights() -> nvfp4.Tensors:
+    shapes: Shapes = {
+        "thinker.model.embed_tokens.weight": (VOCABULARY, _HIDDEN),
+        "thinker.lm_head.weight": (VOCABULARY, _HIDDEN),
+        "thinker.model.norm.weight": (_HIDDEN,),
+        f"{_LAYER}.input_layernorm.weight": (_HIDDEN,),
+        f"{_LAYER}.post_attention_layernorm.weight": (_HIDDEN,),
+        f"{_LAYER}.self_attn.q_proj.weight": (_HEADS * _HEAD_SIZE, _HIDDEN),
+        f"{_LAYER}.self_attn.k_proj.weight": (_KV_HEADS * _HEAD_SIZE, _HIDDEN),
+        f"{_LAYER}.self_attn.v_proj.weight": (_KV_HEADS * _HEAD_SIZE, _HIDDEN),
+        f"{_LAYER}.self_attn.o_proj.weight": (_HIDDEN, _HEADS * _HEAD_SIZE),
+        f"{_LAYER}.self_attn.q_norm.weight": (_HEAD_SIZE,),
+        f"{_LAYER}.self_attn.k_norm.weight": (_HEAD_SIZE,),
+        f"{_LAYER}.mlp.gate.weight": (_EXPERTS, _HIDDEN),
     }
     for expert in range(_EXPERTS):
-        matrices[f"{_LAYER}.mlp.experts.{expert}.gate_proj"] = (_EXPERT_SIZE, _HIDDEN)
-        matrices[f"{_LAYER}.mlp.experts.{expert}.up_proj"] = (_EXPERT_SIZE, _HIDDEN)
-        matrices[f"{_LAYER}.mlp.experts.{expert}.down_proj"] = (_HIDDEN, _EXPERT_SIZE)
-    norms = {
-        "thinker.model.norm": _HIDDEN,
-        f"{_LAYER}.input_layernorm": _HIDDEN,
-        f"{_LAYER}.post_attention_layernorm": _HIDDEN,
-        f"{_LAYER}.self_attn.q_norm": _HEAD_SIZE,
-        f"{_LAYER}.self_attn.k_norm": _HEAD_SIZE,
-    }
-    random = np.random.default_rng(0)
-    weights: nvfp4.Tensors = {name: np.ones(size) for name, size in norms.items()}
-    weights |= {name: (random.random(shape, np.float32) - 0.5) / 16 for name, shape in matrices.items()}
-    return {f"{name}.weight": weight.astype(ml_dtypes.bfloat16) for name, weight in weights.items()}
+        shapes |= mlp_shapes(f"{_LAYER}.mlp.experts.{expert}", _HIDDEN, _EXPERT_SIZE)
+    return random_weights(shapes)

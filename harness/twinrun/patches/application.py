@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -70,13 +71,16 @@ def _uses_crlf(data: bytes | None) -> bool:
 def _decode(data: bytes | None) -> str | None:
     if data is None:
         return None
-    return (data.replace(b"\r\n", b"\n") if _uses_crlf(data) else data).decode(errors="surrogateescape")
+    data = data.replace(b"\r\n", b"\n") if _uses_crlf(data) else data
+    return data.removeprefix(BOM_UTF8).decode(errors="surrogateescape")
 
 
 def _encode(text: str | None, original: bytes | None) -> bytes | None:
     if text is None:
         return None
     data = text.encode(errors="surrogateescape")
+    if original and original.startswith(BOM_UTF8):
+        data = BOM_UTF8 + data.removeprefix(BOM_UTF8)
     return data.replace(b"\n", b"\r\n") if _uses_crlf(original) else data
 
 

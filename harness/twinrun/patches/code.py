@@ -112,7 +112,7 @@ class Code:
         return self.text.find("\n", self.tokens[span.end - 1].end) + 1 or len(self.text)
 
     def margin(self, span: Span) -> str:
-        line = self.text[self.line_start(span) : self.tokens[span.start].start].removeprefix("\ufeff")
+        line = self.text[self.line_start(span) : self.tokens[span.start].start]
         return line[: len(line) - len(line.lstrip())]
 
     def line_number(self, span: Span) -> int:
@@ -163,8 +163,8 @@ def _python_tokens(text: str) -> list[Token]:
     tokens: list[Token] = []
     # For each open bracket: whether a lone comma in it would make a tuple.
     brackets: list[bool] = []
-    first, indent, line_start = True, 0, int(text.startswith("\ufeff"))
-    for match in _PYTHON.finditer(text, line_start):
+    first, indent, line_start = True, 0, 0
+    for match in _PYTHON.finditer(text):
         if match.lastgroup == "newline":
             first, line_start = first or not brackets, match.end()
         if match.lastgroup:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from bisect import bisect
 from dataclasses import replace
 
 import unidiff
@@ -14,7 +15,14 @@ _NO_FILE = "/dev/null"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _COLOURED_HUNK = re.compile(r"^(\x1b\[[0-9;]*m)+@@ ", re.MULTILINE)
 _MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)", re.MULTILINE)
+_COMMIT = re.compile(r"(From|commit) [0-9a-f]{7,64}\b")
 _GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
+_SPACED_HEADER = re.compile(
+    r"^diff --git (?P<names>\S+ \S+ .*)\n"
+    r"(?P<more>(?:(?:old|new|deleted|similarity|dissimilarity|rename|copy|index) .*\n)*)"
+    r"(?:--- .*\n\+\+\+ (?P<target>[^\t\n]*).*\n)?",
+    re.MULTILINE,
+)
 _STAT_THEN_DIFF = re.compile(r"^---\n(?: .*\n)+\n(?=diff --git )", re.MULTILINE)
 _CHANGE = re.compile(r"\+(?!\+\+ )|-(?!-- |- ?$|--$)|@@")
 _AGAIN = "Make it again with `git diff`."
@@ -30,7 +38,9 @@ def clean(text: str) -> str:
 
 def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
     """The files to patch, and a sentence for each of the others."""
+    commits = [number for number, line in enumerate(text.split("\n"), 1) if _COMMIT.match(line)]
     text = "".join(_without_message(mail) for mail in _MAIL.split(text))
+    text = _SPACED_HEADER.sub(_without_spaces, text)
     try:
         if re.search(r"^diff --(cc|combined) ", text, re.MULTILINE):
             raise ValueError("this is the combined diff of a merge. Make one against a single parent.")
@@ -38,6 +48,8 @@ def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
         if not files:
             raise ValueError("this is not a unified diff. Make one with `git diff`, or name edits `*.yaml`.")
         _require_all_read(files, text)
+        # A copy is of the file as it was before its commit, which may also change that file.
+        files.sort(key=lambda file: (bisect(commits, file.diff_line_no or 0), not _is_copy(file)))
         read = [_read_file(file) for file in files]
     except unidiff.UnidiffParseError as error:
         raise BadInput(f"{origin}: the diff is damaged: {str(error).strip()[:200]!r}. {_AGAIN}") from error
@@ -58,6 +70,15 @@ def _without_message(mail: str) -> str:
     else:
         start = len(mail)
     return "\n" * mail.count("\n", 0, start) + mail[start:]
+
+
+def _without_spaces(header: re.Match[str]) -> str:
+    """unidiff splits `diff --git` at the wrong space. The two names are alike unless `more` gives them."""
+    names, middle = header["names"], len(header["names"]) // 2
+    halves = (name.replace(" ", r"\040") for name in (names[:middle], names[middle + 1 :]))
+    old, new = (name if name.startswith('"') else f'"{name}"' for name in halves)
+    target = "" if header["target"] is None else _NO_FILE if header["target"] == _NO_FILE else new
+    return f"diff --git {old} {new}\n{header['more']}" + (target and f"--- {old}\n+++ {target}\n")
 
 
 def _require_all_read(files: unidiff.PatchSet, text: str) -> None:
@@ -85,7 +106,7 @@ def _read_file(file: unidiff.PatchedFile) -> FileDiff | str:
     name = new or old
     if name is None:
         raise ValueError(f"a file in the diff has no name. {_AGAIN}")
-    copied = "\ncopy from " in header
+    copied = _is_copy(file)
     if all(reasons.values()) or (copied and reasons[name]):
         return f"Skipped {name}: {reasons[name]}."
     if file.is_symlink or file.is_submodule or file.is_binary_file:
@@ -101,6 +122,10 @@ def _read_file(file: unidiff.PatchedFile) -> FileDiff | str:
     if reasons[name]:
         return replace(diff, new_path=None, hunks=(), moved_out=True)
     return diff
+
+
+def _is_copy(file: unidiff.PatchedFile) -> bool:
+    return "\ncopy from " in str(file.patch_info or "")
 
 
 def _needs_no_hunks(diff: FileDiff, header: str) -> bool:

@@ -113,7 +113,7 @@ class EditFile(Value):
                 if edit.optional:
                     findings.skipped.append(f"Skipped the optional {name}: {_first_sentence(miss)}")
                 else:
-                    findings.problems.append(f"The {name} does not fit: {miss}")
+                    findings.problems.append(f"The required {name} does not fit {miss}")
                 continue
             if fit.text is not None:
                 texts[fit.path] = fit.text
@@ -122,9 +122,9 @@ class EditFile(Value):
                 reason = "the code that it deletes is not there" if edit.deletes else "it is already made"
                 findings.skipped.append(f"Skipped the optional {name}: {reason}.")
             else:
-                findings.present.append(f"the {name}")
+                findings.present.append(name)
         findings.problems += [
-            f"The {name} cannot be recognised once it is made, so it could be made twice. Its new text must "
+            f"Once made, {name} cannot be recognised, so it could be made twice. Its new text must "
             "occur once in its scope, and no later edit may change it. Narrow `in`, or quote more code."
             for name, edit in made
             if not _is_made(edit, texts)
@@ -160,9 +160,9 @@ def _fit(edit: Edit, texts: Texts) -> _Fit:
     # Every form of a deletion that is meant for another release finds nothing to delete.
     telling = [fit for change, fit in fits if change.text or fit.text is not None]
     if len(telling) > 1:
-        raise Miss(f"{len(telling)} of its forms fit, and exactly one must.")
+        raise Miss(f"{telling[0].path}: {len(telling)} of its forms match, and exactly one must.")
     if not telling and misses:
-        raise Miss("\n".join(misses))
+        raise Miss("\nor ".join(misses))
     return telling[0] if telling else fits[0][1]
 
 

@@ -21,6 +21,7 @@ class Hunk:
     lines: tuple[tuple[str, str], ...]
     """Each is a mark (space, `-` or `+`) and a line with its end."""
     heading: str
+    backwards: bool = False
 
     @cached_property
     def old(self) -> list[str]:
@@ -32,7 +33,7 @@ class Hunk:
 
     def reversed(self) -> "Hunk":
         lines = tuple(({"+": "-", "-": "+"}.get(mark, mark), line) for mark, line in self.lines)
-        return Hunk(self.new_start, self.old_start, lines, self.heading)
+        return Hunk(self.new_start, self.old_start, lines, self.heading, backwards=True)
 
 
 class _Place(NamedTuple):
@@ -132,13 +133,14 @@ def _locate(hunk: Hunk, lines: list[str], floor: int, shift: int, is_old: bool, 
     """`shift` is how far the hunk before had moved. `is_old` and `is_new` say that the file is known."""
     sides = ((False, hunk.old, hunk.old_start, is_old), (True, hunk.new, hunk.new_start, is_new))
     for done, wanted, start, known in sides:
-        if known and start >= floor and lines[start : start + len(wanted)] == wanted:
+        if known and floor <= start <= len(lines) and lines[start : start + len(wanted)] == wanted:
             return _Place(start, start + len(wanted), done, 0)
     if not hunk.old:
         raise Miss("it has no context lines, so its place cannot be checked. Make the diff with context.")
     places = [
         _Place(at, at + len(wanted), done, at - start)
-        for done, wanted, start, _ in sides
+        # A hunk that changes only spaces looks the same before and after.
+        for done, wanted, start, _ in sides[: 1 if hunk.old == hunk.new else 2]
         for at in range(floor, len(lines) - len(wanted) + 1)
         if wanted and lines[at] == wanted[0] and lines[at : at + len(wanted)] == wanted
     ]
@@ -153,7 +155,9 @@ def _locate(hunk: Hunk, lines: list[str], floor: int, shift: int, is_old: bool, 
     if not places:
         raise Miss(f"its lines are not in the file. {nearest_match(hunk.old, lines, 0)}")
     in_scope = _under_heading(hunk, lines, places)
-    unmoved = [place for place in in_scope or places if place.shift == shift]
+    # In the patched file, an earlier hunk may have put a new heading above this one.
+    patched = [place for place in places if place.done != hunk.backwards]
+    unmoved = [place for place in in_scope or patched if place.shift == shift]
     chosen = unmoved or in_scope
     if not chosen:
         raise Miss(f"its lines are at line {places[0].start + 1}, but no longer in `{hunk.heading}`.")
@@ -173,11 +177,8 @@ def _under_heading(hunk: Hunk, lines: list[str], places: list[_Place]) -> list[_
     inside: set[int] = set()
     depth = None
     for number, line in enumerate(lines):
-        if definition := _DEFINITION.match(line):
-            if definition[0].lstrip() == named[0]:
-                depth = _indent(line)
-            elif depth is not None and _indent(line) <= depth:
-                depth = None
+        if (definition := _DEFINITION.match(line)) and (depth is None or _indent(line) <= depth):
+            depth = _indent(line) if definition[0].lstrip() == named[0] else None
         if depth is not None:
             inside.add(number + 1)
     return [place for place in places if not inside or place.start in inside]

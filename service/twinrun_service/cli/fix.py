@@ -138,10 +138,12 @@ def _document(application: "Application") -> dict[str, object]:
 
 
 def _print(heading: str, application: "Application") -> None:
+    from twinrun.reports.phrases import printable
+
     changes = [
         f"{'Creates' if c.before is None else 'Deletes' if c.after is None else 'Changes'} {c.path}"
         for c in application.changes
     ]
     stdout.print(heading, style="bold", soft_wrap=True)
     for line in (*changes, *application.problems, *application.skipped):
-        stdout.print("  " + line.replace("\n", "\n  "), soft_wrap=True)
+        stdout.print("  " + printable(line).replace("\n", "\n  "), soft_wrap=True)

@@ -10,6 +10,9 @@ from twinrun.client import Reply, RequestFailed
 from twinrun.failures import Diagnosis, Failure, FailureKind
 from twinrun.samples import Sample
 
+# A token. Guessing evenly among 32,000 tokens costs 10.4; English costs a small model about 3.
+GUESSING_NATS = 9.0
+
 # One look at one symptom. A run takes some hundreds, each far from its limit in a sound model.
 _ALPHA_ALONE = 1e-4
 # Two sound arms sit exactly at this test's limit, so it has to be stricter.
@@ -40,6 +43,7 @@ class _Symptom:
 _SYMPTOMS = {
     "stuck": _Symptom("repeat one token", 0.15, 0.02),
     "gibberish": _Symptom("are strings of unrelated words", 0.15, 0.05),
+    "guessing": _Symptom("rest on log-probabilities that are close to guessing", 0.3, 0.25),
     "empty": _Symptom(
         "are empty",
         0.3,

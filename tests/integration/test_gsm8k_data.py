@@ -1,5 +1,7 @@
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow
 import pyarrow.parquet
@@ -18,13 +20,18 @@ def folder(tmp_path):
     return standin.write_problems(tmp_path / "données", test=2, train=2)
 
 
+def move_hub(monkeypatch, port):
+    url = f"http://127.0.0.1:{port}/{{repo_id}}/{{revision}}/{{filename}}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+
+
 @pytest.fixture
 def hub_cache(monkeypatch, tmp_path):
     """An empty cache, and a hub that refuses connections."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}/{{repo_id}}/{{revision}}/{{filename}}"
-        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", url)
+        move_hub(monkeypatch, closed.getsockname()[1])
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
         yield tmp_path
 
@@ -62,14 +69,26 @@ def test_without_the_hub_it_names_the_setting(hub_cache):
         gsm8k.load(None)
 
 
-def test_the_hubs_cached_copy_needs_no_network(hub_cache):
-    repository = hub_cache / "datasets--openai--gsm8k"
-    files = repository / "snapshots" / ("0" * 40) / "main"
-    files.mkdir(parents=True)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text("0" * 40)
-    for split in ("train", "test"):
-        pyarrow.parquet.write_table(
-            pyarrow.Table.from_pylist([ROW]), files / f"{split}-00000-of-00001.parquet"
-        )
-    assert gsm8k.load(None) == {"train": [ROW], "test": [ROW]}
+def test_downloads_from_the_hub_once(hub_cache, monkeypatch):
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([ROW]), sink)
+    data = sink.getvalue().to_pybytes()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in (("X-Repo-Commit", "0" * 40), ("ETag", "a" * 40), ("Content-Length", len(data))):
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(data)
+
+    assert gsm8k.at_hand(None) is None
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        move_hub(monkeypatch, hub.server_port)
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        downloaded = gsm8k.load(None)
+        hub.shutdown()
+    assert downloaded == gsm8k.load(None) == {"train": [ROW], "test": [ROW]}

@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 
 from tests import standin
-from tests.standin.vllm.model import logprob
+from tests.standin.vllm.model import COLLAPSES, logprob
 from tests.standin.vllm.server import encode
 from twinrun.client import Client, Reply
 from twinrun.errors import BadInput
@@ -165,7 +165,7 @@ def test_thinking_left_in_the_answer_is_set_apart_and_the_answer_stopped(build, 
 
 
 def test_thinking_that_the_token_limit_cuts_off_is_named(build, server, ask):
-    server.faults.thinking = "First I read the question with some care, and then I look for its numbers. " * 2
+    server.faults.thinking = COLLAPSES["endless"][:150]
     suite = build(chat=True, max_tokens=40)
     failure = suite.failure(ask(suite))
     assert (failure.kind, failure.diagnosis.cause) == ("cut_off", "config")
@@ -202,12 +202,15 @@ def test_another_shipped_task_on_gsm8k_reads_the_folder_too(build, ask):
 def test_a_multiple_choice_task_scores_each_continuation(build, server, ask, task_file):
     metrics = [{"metric": name} for name in ("f1", "acc")]
     choices = {"doc_to_choice": ["yes", "not at all"], "doc_to_target": 0, "metric_list": metrics}
-    suite = build(task_file(output_type="multiple_choice", filter_list=None, **choices), limit=1, shots=0)
-    [sample] = ask(suite)
+    suite = build(task_file(output_type="multiple_choice", filter_list=None, **choices), shots=0)
+    [sample] = ask(suite, ["0"])
     tokens = encode(": not at all")
     expected = sum(logprob(tokens[at - 1], tokens[at], at, False, server.faults) for at in (1, 2, 3))
     assert sample.detail["choices"][1] == {"text": " not at all", "logprob": pytest.approx(expected)}
     assert (sample.answer, sample.scores) == (" yes", {"acc,none": 1})
+    server.faults.shift = 10
+    guessed = ask(suite)
+    assert suite.failure(guessed).diagnosis.signature == "guessing"
 
 
 def test_a_group_is_one_suite_that_takes_its_members_in_turn(build, ask, task_file, tmp_path):

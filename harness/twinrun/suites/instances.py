@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 from twinrun.client import Client, Reply
@@ -13,6 +14,19 @@ _MAX_TOKENS, _SEED = 256, 1234
 # vLLM refuses more.
 _MAX_STOPS = 4
 _THINKING_STARTS, _THINKING_ENDS = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    logprob: float
+    greedy: bool
+    """Whether the continuation is what greedy decoding would write."""
+    nats_a_token: float
+    """Over the context too."""
+
+
+def for_lm_eval(response: Reply | Likelihood) -> str | tuple[float, bool]:
+    return (response.text or "") if isinstance(response, Reply) else (response.logprob, response.greedy)
 
 
 def settings_for(generation_kwargs: Mapping[str, Any], spec: SuiteSpec) -> dict[str, Any]:
@@ -47,14 +61,13 @@ def generate(client: Client, prompt: str, settings: Mapping[str, Any], spec: Sui
     return _cut(_apart_from_reasoning(client.chat(messages, **settings)), stops[sent:])
 
 
-def loglikelihood(client: Client, context: str, continuation: str) -> tuple[float, bool]:
-    """The continuation's log-probability, and whether it is what greedy decoding would write."""
+def loglikelihood(client: Client, context: str, continuation: str) -> Likelihood:
     tokens, _ = client.tokenize(context + continuation)
     # As in lm-eval, a space at the end of the context belongs to the continuation's first token.
     start = len(client.tokenize(context.rstrip())[0])
     scored = client.score(tokens)
-    start = max(start, 1)
-    return sum(scored.logprobs[start:]), scored.best[start:] == tokens[start:]
+    greedy = scored.best[start:] == tokens[start:]
+    return Likelihood(sum(scored.logprobs[start:]), greedy, -fmean(scored.logprobs))
 
 
 def _apart_from_reasoning(reply: Reply) -> Reply:

@@ -22,16 +22,15 @@ from twinrun.suites.base import Suite
 from twinrun.suites.texts import find_texts
 from twinrun.targets import SuiteSpec
 
-_WORKED_TEXTS = 48
-_WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 8, 2
+_WORKED_TEXTS = 24
+_WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 6, 2
 _FEWEST_TEXTS = 4
-_SPARE_FACTOR = 4
+# Few texts decide a clear case. For the others there are spare ones, up to this many times as many in all.
+_SPARE_FACTOR = 8
 # A server holds a float for every vocabulary entry at every position scored, outside its memory plan.
 _LONG_TOKENS = 2048
 _DECODED_TOKENS = 32
-# Nats a token. Guessing evenly among 32,000 tokens costs 10.4; English costs a small model about 3.
-_GUESSING = 9.0
-_CLEARLY_WORSE = 2.0
+_CLEARLY_WORSE_NATS = 2.0
 
 
 def logprob_suites(spec: SuiteSpec, gsm8k_dir: Path | None) -> list[Suite]:
@@ -109,7 +108,9 @@ class _Worked(_Scoring):
         if failure := super().failure(samples, baseline):
             return failure
         now, was = ([s.scores[self._metric] for s in arm if s.scores] for arm in (samples, baseline))
-        if not now or fmean(now) < max(_GUESSING, fmean(was) + _CLEARLY_WORSE if was else 0):
+        if not now or fmean(now) < max(
+            collapse.GUESSING_NATS, fmean(was) + _CLEARLY_WORSE_NATS if was else 0
+        ):
             return None
         line = f"plain English costs it {fmean(now):.1f} nats a token, which is close to guessing"
         hint = "Run `twinrun inspect` on the checkpoint. For random weights, use only the suite `loads`."

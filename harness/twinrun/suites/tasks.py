@@ -20,7 +20,7 @@ from pydantic import JsonValue
 from twinrun import collapse
 from twinrun.client import Client, Reply, RequestFailed
 from twinrun.deltas import Metric
-from twinrun.errors import BadInput
+from twinrun.errors import BadInput, Inconclusive
 from twinrun.failures import Failure
 from twinrun.samples import Sample
 from twinrun.suites import catalog, instances
@@ -64,6 +64,9 @@ class TaskSuite:
             self._prepared = {question.name: question for question in turns if question}
             self.questions = list(self._prepared)
             self._first = by_task[0][0]
+            sampler = getattr(self._first.task, "sampler", None)
+            self._shot_pool = sampler.fewshot_docs() if sampler else []
+            self._shots_are_fixed = isinstance(sampler, FirstNSampler)
             self.spare_questions = self._spare_names()
             self.protocol = self._protocol()
 
@@ -117,10 +120,8 @@ class TaskSuite:
 
     def _spare_names(self) -> list[str]:
         task = self._first.task
-        if self.spec.limit or task.config.process_docs:
+        if self.spec.limit or task.config.process_docs or not self._loaded.training:
             return []
-        self._shot_pool = list(task.sampler.fewshot_docs()) if task.config.num_fewshot else []
-        self._shots_are_fixed = isinstance(getattr(task, "sampler", None), FirstNSampler)
         shots = self._shot_pool[: task.config.num_fewshot] if self._shots_are_fixed else []
         taken = {doc.get("question") for doc in (*shots, *(q.doc for q in self._prepared.values()))}
         training = enumerate(self._loaded.training)
@@ -149,11 +150,11 @@ class TaskSuite:
         asked = Sample(suite=self.name, question=question.name, prompt=question.prompt)
         if isinstance(responses, RequestFailed):
             return collapse.unanswered(asked, responses)
-        plain = [[(r.text or "") if isinstance(r, Reply) else r for r in repeats] for repeats in responses]
+        plain = [list(map(instances.for_lm_eval, repeats)) for repeats in responses]
         values, filtered = self._score(question, plain)
         scores = {metric.name: _fraction(values.get(metric.name)) for metric in self.metrics}
         if unfit := [name for name, score in scores.items() if score is None]:
-            raise BadInput(
+            raise Inconclusive(
                 f"{self.name} gave question {question.name} the {unfit[0]} {values.get(unfit[0])!r}, and "
                 "twinrun compares scores between 0 and 1. Leave that metric out, in a task file."
             )
@@ -161,11 +162,12 @@ class TaskSuite:
         reply = responses[0][0]
         if not isinstance(reply, Reply):
             choices = [
-                {"text": request.args[1], "logprob": repeats[0][0]}
+                {"text": request.args[1], "logprob": repeats[0].logprob}
                 for request, repeats in zip(question.requests, responses, strict=True)
             ]
             answer = max(choices, key=lambda choice: choice["logprob"])["text"]
-            detail: dict[str, Any] = {"target": target, "choices": choices}
+            symptoms = ["guessing"] if reply.nats_a_token > collapse.GUESSING_NATS else []
+            detail: dict[str, Any] = {"target": target, "choices": choices, "symptoms": symptoms}
             return asked.model_copy(update={"answer": answer, "scores": scores, "detail": detail})
         extracted = {name: str(results[0]) for name, results in filtered.items()}
         right = any(scores[metric.name] == float(metric.higher_is_better) for metric in self.metrics)
@@ -247,7 +249,7 @@ class TaskSuite:
             "lm_eval": lm_eval.__version__,
             "questions": len(self.questions),
             "shots": task.config.num_fewshot,
-            "fixed_shots": isinstance(getattr(task, "sampler", None), FirstNSampler),
+            "fixed_shots": self._shots_are_fixed,
             "chat": self.spec.chat,
         }
         if self._first.generates:

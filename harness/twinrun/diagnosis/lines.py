@@ -15,8 +15,6 @@ _ESCAPES = re.compile(
     r"|(?:\x1b|\^\[|␛|#033|\ufffd)\[[0-9;?]{0,30}[A-Za-z]|\[\d[\d;]{0,20}m"
     r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff\ud800-\udfff]"
 )
-# A progress bar ends with no newline, so the next message continues its line.
-_BREAK = re.compile(r"\r|(?<=it/s\])|(?<=s/it\])")
 _COLLECTOR = re.compile(
     r"(?:\[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?"
     r"(?: std(?:out|err) [FP])?[ \t]"
@@ -47,7 +45,9 @@ class Line(NamedTuple):
 
 def read_lines(log: str) -> Iterator[Line]:
     for number, whole in enumerate(io.StringIO(log, newline="\n"), 1):
-        for part in _BREAK.split(_ESCAPES.sub("", _unwrap(whole))):
+        plain = _ESCAPES.sub("", _unwrap(whole))
+        # A progress bar ends with no newline, so the next message continues its line.
+        for part in plain.replace("it/s]", "it/s]\r").replace("s/it]", "s/it]\r").split("\r"):
             if text := part[:_WIDTH].rstrip():
                 yield _parse(number, text)
 

@@ -5,7 +5,8 @@ import re
 from bisect import bisect
 from dataclasses import replace
 
-import unidiff
+import unidiff.errors
+import unidiff.patch
 
 from twinrun.errors import BadInput
 from twinrun.patches.hunks import FileDiff, Hunk
@@ -44,14 +45,14 @@ def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
     try:
         if re.search(r"^diff --(cc|combined) ", text, re.MULTILINE):
             raise ValueError("this is the combined diff of a merge. Make one against a single parent.")
-        files = unidiff.PatchSet(text)
+        files = unidiff.patch.PatchSet(text)
         if not files:
             raise ValueError("this is not a unified diff. Make one with `git diff`, or name edits `*.yaml`.")
         _require_all_read(files, text)
         # A copy is of the file as it was before its commit, which may also change that file.
         files.sort(key=lambda file: (bisect(commits, file.diff_line_no or 0), not _is_copy(file)))
         read = [_read_file(file) for file in files]
-    except unidiff.UnidiffParseError as error:
+    except unidiff.errors.UnidiffParseError as error:
         raise BadInput(f"{origin}: the diff is damaged: {str(error).strip()[:200]!r}. {_AGAIN}") from error
     except ValueError as error:
         raise BadInput(f"{origin}: {error}") from error
@@ -81,7 +82,7 @@ def _without_spaces(header: re.Match[str]) -> str:
     return f"diff --git {old} {new}\n{header['more']}" + (target and f"--- {old}\n+++ {target}\n")
 
 
-def _require_all_read(files: unidiff.PatchSet, text: str) -> None:
+def _require_all_read(files: unidiff.patch.PatchSet, text: str) -> None:
     """unidiff takes whatever follows a hunk's counted lines for prose, and drops it."""
     read = {line.diff_line_no for file in files for hunk in file for line in hunk}
     read |= {(hunk[0].diff_line_no or 0) - 1 for file in files for hunk in file if hunk}
@@ -99,7 +100,7 @@ def _require_all_read(files: unidiff.PatchSet, text: str) -> None:
             raise ValueError(f"line {number} belongs to no hunk, so the diff is damaged. {_AGAIN}")
 
 
-def _read_file(file: unidiff.PatchedFile) -> FileDiff | str:
+def _read_file(file: unidiff.patch.PatchedFile) -> FileDiff | str:
     header = str(file.patch_info or "")
     old, new = _paths(file, header)
     reasons = {path: reason_to_skip(path) for path in (old, new) if path is not None}
@@ -124,7 +125,7 @@ def _read_file(file: unidiff.PatchedFile) -> FileDiff | str:
     return diff
 
 
-def _is_copy(file: unidiff.PatchedFile) -> bool:
+def _is_copy(file: unidiff.patch.PatchedFile) -> bool:
     return "\ncopy from " in str(file.patch_info or "")
 
 
@@ -137,7 +138,7 @@ def _needs_no_hunks(diff: FileDiff, header: str) -> bool:
     return "\nsimilarity index 100%" in header
 
 
-def _paths(file: unidiff.PatchedFile, header: str) -> tuple[str | None, str | None]:
+def _paths(file: unidiff.patch.PatchedFile, header: str) -> tuple[str | None, str | None]:
     if moved := re.search(r"^(?:rename|copy) from (.+)\n(?:rename|copy) to (.+)$", header, re.MULTILINE):
         return _installed(_unquote(moved[1])), _installed(_unquote(moved[2]))
     old, new = _unquote(file.source_file), _unquote(file.target_file)
@@ -177,7 +178,7 @@ def _unquote(name: str) -> str:
         raise ValueError(f"the name {name!r} is not UTF-8. Rename the file.") from error
 
 
-def _read_hunk(hunk: unidiff.Hunk) -> Hunk:
+def _read_hunk(hunk: unidiff.patch.Hunk) -> Hunk:
     lines: list[tuple[str, str]] = []
     for line in hunk:
         if line.line_type == "\\" and lines:

@@ -38,7 +38,7 @@ def compare(
     metric: str | None = None,
     all_runs: bool = False,
 ) -> Comparison:
-    """`tolerance` is in nats, for perplexities. With `all_runs` every run is a pass; else the newest counts."""
+    """`tolerance` is in nats, for perplexities. Only the newest run counts, unless `all_runs`."""
     first, second = _match_tasks(before, after, tasks)
     notes = ["Both arms are the same output."] if before.resolve() == after.resolve() else []
     if not all_runs:
@@ -94,8 +94,8 @@ def _older_runs(path: Path, outputs: Outputs) -> Iterator[str]:
     for runs in outputs.values():
         if len(runs) > 1:
             yield (
-                f"{path} holds {len(runs)} runs, and the newest ({runs[-1].stamp or runs[-1].path}) was used. "
-                "If they are all of the same build, --all-runs counts each as a pass."
+                f"{path} holds {len(runs)} runs, and the newest ({runs[-1].stamp or runs[-1].path}) was "
+                "used. If they are all of the same build, --all-runs counts each as a pass."
             )
 
 

@@ -1,8 +1,8 @@
 """Refuse to compare runs that were not asked the same thing, and say what differs."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
 from twinrun.compare.outputs import Output
@@ -36,8 +36,8 @@ def require_same_questions(first: Answers, second: Answers) -> None:
     for has, lacks in ((first, second), (second, first)):
         if absent := has.fingerprints.keys() - lacks.fingerprints.keys():
             raise BadInput(
-                f"{lacks.path} ({len(lacks.fingerprints):,} questions) has no row for {doc_ids(absent)}, which "
-                f"{has.path} ({len(has.fingerprints):,}) has. The file is cut, or --limit differed."
+                f"{lacks.path} ({len(lacks.fingerprints):,} questions) has no row for {doc_ids(absent)}, "
+                f"which {has.path} ({len(has.fingerprints):,}) has. The file is cut, or --limit differed."
             )
     unequal = [doc_id for doc_id, asked in first.fingerprints.items() if second.fingerprints[doc_id] != asked]
     if unequal:
@@ -96,7 +96,8 @@ def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterato
     for name in {**first, **second}:
         one, other = (_spelled(each.get(name)) for each in (first, second))
         if one != other:
-            start = max(len(os.path.commonprefix([one, other])) - _CONTEXT, 0)
+            parting = next(at for at, pair in enumerate(zip_longest(one, other)) if pair[0] != pair[1])
+            start = max(parting - _CONTEXT, 0)
             yield f"{name} ({_excerpt(one, start)} against {_excerpt(other, start)})"
 
 

@@ -51,7 +51,7 @@ def find_outputs(path: Path) -> dict[str, list[Output]]:
     for task, outputs in by_task.items():
         if len(models := sorted({output.model for output in outputs})) > 1:
             raise BadInput(
-                f"{path} holds {task} for several models: {', '.join(models)}. Give the folder or file of one."
+                f"{path} holds {task} for several models: {', '.join(models)}. Give one's folder or file."
             )
     return dict(by_task)
 

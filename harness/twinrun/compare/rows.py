@@ -101,8 +101,8 @@ def read_answers(path: Path) -> Answers:
     for number, row in rows(path):
         if (first := seen.setdefault(row.filter, {}).setdefault(row.doc_id, number)) != number:
             raise BadInput(
-                f"{path}, line {number}: doc_id {row.doc_id} with filter {row.filter} duplicates line {first}. "
-                "Keep each run of lm-eval in a file of its own."
+                f"{path}, line {number}: doc_id {row.doc_id} with filter {row.filter} duplicates line "
+                f"{first}. Keep each run of lm-eval in a file of its own."
             )
         fingerprint = hashlib.sha256(canonical(row.asked).encode()).digest()
         if answers.fingerprints.setdefault(row.doc_id, fingerprint) != fingerprint:

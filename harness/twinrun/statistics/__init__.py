@@ -3,7 +3,7 @@
 from twinrun.statistics.looks import paired
 from twinrun.statistics.noise import flip_rate, unstable
 from twinrun.statistics.rule import Rule
-from twinrun.statistics.trial import Ask, Trial
 from twinrun.statistics.totals import Total, unpaired
+from twinrun.statistics.trial import Ask, Trial
 
 __all__ = ["Ask", "Rule", "Total", "Trial", "flip_rate", "paired", "unpaired", "unstable"]

@@ -61,13 +61,13 @@ class Look:
             return Verdict.UNDECIDED
         return Verdict.IMPROVED if low > self._tolerance else Verdict.NO_HARM
 
-    def delta(self, suite: str, *, informational: bool = True) -> Delta:
-        """`informational` is whether a low stock score may keep this delta from deciding."""
+    def delta(self, suite: str, *, added: bool = False) -> Delta:
+        """Added questions always decide, since the suite's own showed that stock has something to lose."""
         pairs, metric = self.pairs, self.pairs.metric
         sign = 1 if metric.higher_is_better else -1
         # Adding zero turns -0.0 into 0.0.
         low, high = sorted(sign * end + 0.0 for end in self._interval) if self._interval else (None, None)
-        too_low = informational and self._bounded and pairs.before.too_low(metric, self.margin)
+        too_low = not added and self._bounded and pairs.before.too_low(metric, self.margin)
         note = self._what_would_decide() if self.verdict is Verdict.UNDECIDED else None
         return Delta(
             suite=suite,
@@ -119,12 +119,13 @@ class Look:
             return "This metric is not between 0 and 1 and has no tolerance, so no margin applies to it."
         questions = self._method.needed(self.gains, self._alpha, POWER, self.margin)
         # What was just seen did not suffice, whatever was to be expected.
-        return (
-            f"About {rounded_up(max(questions, 2 * self.gains.size)):,} questions would probably decide it."
-        )
+        enough = _rounded_up(max(questions, 2 * self.gains.size))
+        noise = sum(arm.noise() / arm.count for arm in (self.pairs.before, self.pairs.after))
+        passes = " More passes would help too." if noise > self.gains.var() / 2 else ""
+        return f"About {enough:,} questions would probably decide it.{passes}"
 
 
-def rounded_up(count: float) -> int:
+def _rounded_up(count: float) -> int:
     """To two digits, since an estimate has no more."""
     step: int = 10 ** max(len(str(math.ceil(count))) - 2, 0)
     return math.ceil(count / step) * step

@@ -51,7 +51,9 @@ class Trial:
         self._suite, self._metric, self._rule, self._turns = suite, metric, rule, turns
         self._questions = questions
         self._max_passes = rule.max_passes if metric.tolerance is None else 1
-        self._spare = spare[: rule.max_added] if metric.tolerance is None else ()
+        # A metric that needs only one pass spends the others' requests on added questions, and no more.
+        affordable = rule.max_added if metric.tolerance is None else (rule.max_passes - 1) * len(questions)
+        self._spare = spare[: min(affordable, rule.max_added)]
         count = len(self._spare)
         self._slices = [part for part in (range(count // 2), range(count // 2, count)) if part]
         # The two sets of questions share alpha as they share the requests.
@@ -86,7 +88,8 @@ class Trial:
             self._look_at_added(side)
             return
         self._passes[side].append(in_order(scores, self._questions))
-        if all(len(self._passes[arm]) >= self._passes_due[arm] for arm in _SIDES):
+        owed = {arm: self._passes_due[arm] - len(self._passes[arm]) for arm in _SIDES}
+        if owed[side] == 0 == max(owed.values()):
             self._banking = False
             self._look_at_passes()
 
@@ -97,10 +100,10 @@ class Trial:
         own = self._look.delta(self._suite)
         if self._added_look is None:
             return [own]
-        added = self._added_look.delta(f"{self._suite} (added questions)", informational=False)
+        added = self._added_look.delta(f"{self._suite} (added questions)", added=True)
         if added.verdict is Verdict.UNDECIDED:
             return [own, added]
-        if added.verdict is not Verdict.REGRESSED and self._look.gains.mean() <= -self._rule.margin:
+        if added.verdict is not Verdict.REGRESSED and self._look.gains.mean() <= -self._look.margin:
             # Spare questions are often training data, which a damaged model may still know by heart.
             note = f"The added questions show no harm, but these lost more than the margin. {own.note}"
             return [own.model_copy(update={"note": note}), added]

@@ -176,6 +176,7 @@ def test_interleaved_ranks_keep_their_own_tracebacks():
         (traceback(f"{BUG}\nNo space left on device"), ("code", BUG)),
         (traceback("NameError: name 'GatedRepoError'"), ("code", "NameError: name 'GatedRepoError'")),
         ("", ("unknown", WRAPPER)),
+        ("Dumping input: trust_remote_code=True, no cache, limit_mm={}", ("unknown", WRAPPER)),
     ],
 )
 def test_the_root_of_a_failed_start(text, expected):
@@ -233,7 +234,7 @@ def test_an_unheard_of_error_is_unknown_unless_the_server_came_up():
 @pytest.mark.parametrize(
     "filler", ["a", " ", "a.", "(", "[1;", "error ", "| ", "Error", "(a pid=1) ", "\x1b]"]
 )
-def test_a_line_of_megabytes(filler):
+def test_a_very_long_line(filler):
     found = diagnose(f"{filler * 200_000}\n{traceback(BUG + ' ' + filler * 200_000)}")
     assert found.cause == "code"
     assert len(found.line) <= 1000

@@ -32,7 +32,7 @@ signatures:
       - 'Could not find nvcc|nvcc: (command )?not found|No such file or directory: .\S*nvcc|Failed to find C compiler'
       - 'fatal error: (Python|cuda\w*|cublas\w*|curand\w*|nvrtc)\.h: No such file'
       - 'compiler and CUDA toolkit headers are incompatible|detected CUDA version .{1,12} mismatches'
-      - 'were compiled with different CUDA|INVALID_PTX|PTX JIT compilation failed|cannot find -lcuda'
+      - 'were compiled with different CUDA|cannot find -lcuda'
       - 'No such file or directory: .(ninja|ptxas|gcc|g\+\+).$|InvalidCxxCompiler|CUDA_HOME environment variable is not'
     hint: The CUDA toolkit or compiler is missing, or does not suit this driver and GPU. Use an image built for them.
   - name: no-kernel-image
@@ -170,7 +170,7 @@ signatures:
       - '^error: (unrecognized arguments|argument -)'
       - 'does not match the quantization method specified|is not supported for quantization method'
       - 'invalid tool call parser|--enable-auto-tool-choice requires|Reasoning parser .{1,60} not found'
-      - 'trust_remote_code=True'
+      - '(argument|option|setting) `trust_remote_code=True`'
     hint: vLLM refuses these arguments. Check them against `vllm serve --help` of this release.
   - name: model-not-found
     cause: config

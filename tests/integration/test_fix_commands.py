@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 
+from twinrun.drafts import draft_from_files, write_draft
 from twinrun.errors import BadInput
 from twinrun.fixes import load_fix
 from twinrun.patches import FileChange, apply_to_folder, parse_diff, write_changes
@@ -67,8 +68,8 @@ def test_a_new_fix_can_be_checked_and_is_not_overwritten(twinrun, source, tmp_pa
     assert twinrun(*command).code == 0
     assert load_fix(tmp_path / "mine").file.targets[0].model == "org/name"
     assert twinrun("fix", "check", "mine", "--source", source).code == 0
-    again = twinrun(*command)
-    assert (again.code, "is not empty" in again.err) == (2, True)
+    with pytest.raises(BadInput, match="is not empty"):
+        write_draft(draft_from_files([tmp_path / "x.diff"], "vllm:2"), tmp_path / "mine", None)
 
 
 @pytest.fixture

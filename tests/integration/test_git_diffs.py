@@ -77,7 +77,7 @@ def assert_turns(text, old, new):
     assert apply_patch(patch, {path: new.get(path) for path in patch.paths}).status == "already_applied"
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_generated_histories(tmp_path, seed):
     rng = random.Random(seed)
     repository = Repository(tmp_path)

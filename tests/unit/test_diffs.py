@@ -113,7 +113,7 @@ def test_a_file_keeps_its_line_ends_and_its_mark():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_diff_is_the_same_however_it_was_saved(tmp_path, encoding, end):
     (path := tmp_path / "naïve.diff").write_bytes(diff().rstrip("\n").replace("\n", end).encode(encoding))
     assert (
@@ -128,6 +128,7 @@ def test_a_diff_is_the_same_however_it_was_saved(tmp_path, encoding, end):
         ("./vllm/model.py.orig\t2026-01-01 10:00:00", "./vllm/model.py\t2026-01-02 10:00:00"),
         ("vllm.orig/model.py", "vllm/model.py"),
         ("old/vllm/model.py", "new/vllm/model.py"),
+        ("a/vllm/model.py ", "b/vllm/model.py  "),
         ("i/vllm/model.py", "w/vllm/model.py"),
         ("a/src/vllm/model.py", "b/src/vllm/model.py"),
     ],

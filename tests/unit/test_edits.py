@@ -197,6 +197,12 @@ def test_a_definition_may_be_replaced_by_a_part_of_itself(edits):
     assert patched(edits(edit)).endswith("True\n\n    def load(self, weights):\n        loaded = set()\n")
 
 
+def test_a_docstring_is_indented_like_the_code_around_it(edits):
+    old, new = (f'def f():\n    """One.\n\n    Two.\n    """\n    return {n}\n' for n in (1, 2))
+    source, expected = ("class A:\n" + textwrap.indent(text, "    ") for text in (old, new))
+    assert patched(edits({"find": old, "replace": new}), source) == expected
+
+
 def test_exactly_one_form_must_fit(edits):
     edit = {"one_of": [{"in": name, "find": "empty", "replace": "zeros"} for name in "fg"]}
     assert patched(edits(edit), "def g():\n    empty( 1 )\n") == "def g():\n    zeros( 1 )\n"

@@ -22,6 +22,8 @@ _PYTHON = re.compile(
 )
 _OTHER = re.compile(r"\d+\.\w+|\w+|\S")
 _PLAIN_STRING = re.compile(r"(\w*)'([^'\"]*)'")
+# The indentation inside one is layout too.
+_DOCSTRING = ('"""', 'r"""')
 _CLAUSES = ("elif", "else", "except", "finally")
 
 
@@ -102,7 +104,11 @@ class Code:
     def fingerprint(self, span: Span) -> str:
         tokens = self.tokens[span.start : span.end]
         levels = {indent: level for level, indent in enumerate(sorted({token.indent for token in tokens}))}
-        shape = "\0".join(f"\n{levels[t.indent]}\0{t.text}" if t.first else t.text for t in tokens)
+        words = [self.text[t.start : t.end] if t.text.startswith(_DOCSTRING) else t.text for t in tokens]
+        shape = "\0".join(
+            f"\n{levels[token.indent]}\0{word}" if token.first else word
+            for token, word in zip(tokens, words, strict=True)
+        )
         return hashlib.sha256(shape.encode(errors="surrogateescape")).hexdigest()[:12]
 
     def line_start(self, span: Span) -> int:
@@ -122,7 +128,7 @@ class Code:
         return ", ".join(str(self.line_number(span)) for span in spans[:10])
 
     def indented(self, margin: str) -> str:
-        """Each line after the first moved right, except inside a string, whose value would change."""
+        """Each line after the first moved right, except inside a string whose value matters."""
         strings = [token for token in self.tokens if "\n" in token.text]
         return re.sub(
             r"\n(?=[^\n])",
@@ -184,6 +190,8 @@ def _python_tokens(text: str) -> list[Token]:
                 tokens.pop()
         if word.endswith("'") and (plain := _PLAIN_STRING.fullmatch(word)):
             word = f'{plain[1]}"{plain[2]}"'
+        elif first and word.startswith(_DOCSTRING):
+            word = re.sub(r"\s*\n\s*", " ", word)
         tokens.append(Token(word, match.start(), match.end(), indent, first, bracketed))
         first = False
     return tokens

@@ -18,6 +18,9 @@ _COLOURED_HUNK = re.compile(r"^(\x1b\[[0-9;]*m)+@@ ", re.MULTILINE)
 _MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)", re.MULTILINE)
 _COMMIT = re.compile(r"(From|commit) [0-9a-f]{7,64}\b")
 _GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
+_HEADER = re.compile(
+    r"^(diff --git|index|rename|copy|new|deleted) .*|^--- .*\n\+\+\+ .*(?=\n@@ )", re.MULTILINE
+)
 _SPACED_HEADER = re.compile(
     r"^diff --git (?P<names>\S+ \S+ .*)\n"
     r"(?P<more>(?:(?:old|new|deleted|similarity|dissimilarity|rename|copy|index) .*\n)*)"
@@ -32,6 +35,8 @@ _AGAIN = "Make it again with `git diff`."
 def clean(text: str) -> str:
     """The same text however it was saved."""
     text = text.removeprefix("\ufeff")
+    if "\n" not in text:
+        text = text.replace("\r", "\n")
     if _COLOURED_HUNK.search(text):
         text = _COLOUR.sub("", text)
     return re.sub(r"(?<!\r)\r+\n", "\n", text.removesuffix("\n") + "\n")
@@ -41,6 +46,7 @@ def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
     """The files to patch, and a sentence for each of the others."""
     commits = [number for number, line in enumerate(text.split("\n"), 1) if _COMMIT.match(line)]
     text = "".join(_without_message(mail) for mail in _MAIL.split(text))
+    text = _HEADER.sub(lambda header: re.sub(r"(?<! ) +$", "", header[0], flags=re.MULTILINE), text)
     text = _SPACED_HEADER.sub(_without_spaces, text)
     try:
         if re.search(r"^diff --(cc|combined) ", text, re.MULTILINE):

@@ -69,7 +69,8 @@ def test_a_second_copy_of_the_package_stops_the_run_before_any_question(bench, t
 
 
 def test_a_patch_that_does_not_apply_starts_nothing(bench, tmp_path):
-    diff = "--- a/vllm/unused.py\n+++ b/vllm/unused.py\n@@ -4,2 +4,2 @@\n def scale():\n-    return {}\n+    return {}\n"
+    diff = "--- a/vllm/unused.py\n+++ b/vllm/unused.py\n@@ -4,2 +4,2 @@\n"
+    diff += " def scale():\n-    return {}\n+    return {}\n"
     for old, new, said in [("7.0", "8.0", "does not apply"), ("0.5", "1.0", "already applied")]:
         (tmp_path / "x.diff").write_text(diff.format(old, new))
         target = bench.target(patch=[str(tmp_path / "x.diff")])

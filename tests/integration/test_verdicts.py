@@ -211,7 +211,7 @@ def test_two_servers_that_already_run(bench):
         with pytest.raises(BadInput, match="serves standin"):
             bench.run(**fields | {"model": "another"})
         target = bench.target(**fields)
-    assert (target.verdict, target.arms.after.vllm_version) == ("regressed", "0.29.0")
+    assert (target.verdict, target.arms.after.vllm_version) == ("regressed", "0.29.0+standin")
     assert "cannot prove" in target.evidence
 
 

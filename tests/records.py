@@ -1,0 +1,39 @@
+"""A finished run with every part filled in, for the tests of the store and the reports."""
+
+from datetime import UTC, datetime
+
+from twinrun.deltas import Delta
+from twinrun.results import RunResult
+
+DELTA = Delta(
+    **dict(
+        suite="gsm8k", metric="exact_match,strict-match", primary=True, before=0.89, after=0.87, delta=-0.02
+    ),
+    **dict(low=-0.031, high=-0.009, p_value=0.0004, n=1319, worse=40, better=14, verdict="regressed"),
+)
+
+
+def a_run(run_id="0123456789ab", text="plain", **changes):
+    """`text` stands wherever a user, a log or a model has a say."""
+    diagnosis = {"cause": "code", "line": text, "hint": text}
+    file = dict(path=text, sha256_before="a" * 64, sha256_after="b" * 64, sha256="b" * 64, imported=True)
+    arm = {
+        **dict(status="sound", image=text, image_digest="sha256:" + "c" * 64, model=text, args=[text]),
+        **dict(env={"NAME": text}, kernels=[text], diagnosis=diagnosis),
+        "patched_files": [file | {"functions": [{"name": text, "entered": True}]}],
+        "attempts": [{"number": 1, "diagnosis": diagnosis, "log": "t/after-1.log"}],
+    }
+    suite = dict(name="gsm8k", fingerprint="f", lost=["1", "2"], gained=["3"], unstable=["2"], flip_rate=0.04)
+    target = {
+        **dict(verdict="regressed", reason=text, evidence=text, notes=[text], suites=[suite]),
+        "arms": {"before": arm, "after": arm},
+        "deltas": [DELTA, DELTA.model_copy(update={"suite": text, "note": text})],
+    }
+    fields = {
+        **dict(id=run_id, title=text, status="finished", verdict="regressed", command=text, runtime="docker"),
+        **dict(created_at=datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC), margin=0.01, alpha=0.012),
+        "patch": {"origin": text, "sha256": "d" * 64, "text": text},
+        "twinrun_version": "0.1.0",
+        "targets": [target | {"name": name} for name in ("z", "a")],
+    }
+    return RunResult.model_validate(fields | changes)

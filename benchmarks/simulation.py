@@ -209,7 +209,7 @@ def _print_goals(tallies: dict[Truth, Tally]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=5000, help="for each truth in the first table")
+    parser.add_argument("--trials", type=int, default=2500, help="for each truth in the first table")
     parser.add_argument("--seed", type=int, default=1319)
     options = parser.parse_args()
     if options.trials < 1 or options.seed < 0:

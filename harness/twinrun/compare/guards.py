@@ -39,6 +39,11 @@ def require_same_questions(first: Answers, second: Answers) -> None:
                 f"{lacks.path} ({len(lacks.fingerprints):,} questions) has no row for {doc_ids(absent)}, "
                 f"which {has.path} ({len(has.fingerprints):,}) has. The file is cut, or --limit differed."
             )
+        if filters := has.filters - lacks.filters:
+            raise BadInput(
+                f"{lacks.path} has no row with the filter {min(filters)}, which {has.path} has. "
+                "The file is cut, or the task's definition differed."
+            )
     unequal = [doc_id for doc_id, asked in first.fingerprints.items() if second.fingerprints[doc_id] != asked]
     if unequal:
         doc_id = min(unequal)

@@ -74,6 +74,7 @@ class Answers:
     path: Path
     fingerprints: dict[int, bytes] = field(default_factory=dict)
     """Of what each question asked."""
+    filters: set[str] = field(default_factory=set)
     scores: dict[str, dict[int, float]] = field(default_factory=dict)
     """By metric and filter. NaN where a row gives no score."""
     unpairable: set[str] = field(default_factory=set)
@@ -110,6 +111,7 @@ def read_answers(path: Path) -> Answers:
                 f"{path}, line {number}: doc_id {row.doc_id} has another prompt, target or generation "
                 "setting here than under its other filter. Give the file as lm-eval wrote it."
             )
+        answers.filters.add(row.filter)
         _keep_scores(answers, row)
         _keep_answer(answers, row)
     if not seen:

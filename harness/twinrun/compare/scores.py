@@ -13,6 +13,8 @@ from twinrun.statistics import Total
 
 # For samples with no results file beside them, which is where lm-eval says which way a metric runs.
 _LOWER_IS_BETTER = re.compile(r"perplexity|bits_per_byte|brier|error|(^|_)(loss|wer|cer|ter|mse|mae)($|_)")
+# These can fall between 0 and 1, and a results file names no aggregation where the task left it to lm-eval.
+_NOT_MEANS_BY_DEFAULT = ("bits_per_byte", "brier_score", "mcc", "f1", "bleu", "chrf", "chrf++", "ter")
 _GSM8K_PRIMARY_FILTER = "strict-match"
 
 
@@ -69,9 +71,11 @@ class Run:
         return bool(finite) and math.isclose(fmean(finite), self._means().get(name, math.nan), abs_tol=1e-6)
 
     def _is_mean(self, name: str) -> bool:
-        summary = self.output.summary
-        aggregation = summary and summary.aggregation(self.output.task, name.rpartition(",")[0])
-        return aggregation in (None, "mean", "nanmean") or self._adds_up(name)
+        metric, summary = name.rpartition(",")[0], self.output.summary
+        aggregation = summary and summary.aggregation(self.output.task, metric)
+        if aggregation is None:
+            return self.answers is not None or metric not in _NOT_MEANS_BY_DEFAULT
+        return aggregation in ("mean", "nanmean") or self._adds_up(name)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def test_a_miss_changes_nothing_and_shows_the_nearest_match():
 def test_half_of_a_patch_is_not_fine():
     application = apply(diff(), OLD.replace("v25 = 25\n", ""))
     assert application.status == "drifted"
-    assert "Only part of the patch is there already: hunk 2" in application.problems[0]
+    assert f"already: hunk 2 of {PATH}. The files lack hunk 1" in application.problems[0]
 
 
 def test_a_hunk_that_fits_twice_is_placed_only_by_its_line_or_its_heading():

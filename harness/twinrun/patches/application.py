@@ -57,8 +57,9 @@ def _not_applied(patch: Patch, before: Texts, findings: Findings) -> Application
     if all(step.take_back(undone, again) for step in reversed(patch.steps)):
         return Application(Status.ALREADY_APPLIED, [], again.skipped, [])
     if findings.present:
+        lacking = f"The files lack {', '.join(findings.made)}. " if findings.made else ""
         findings.problems.append(
-            f"Only part of the patch is there already: {', '.join(findings.present)}. "
+            f"Only part of the patch is there already: {', '.join(findings.present)}. {lacking}"
             "Use a base without it, or take that part out of the patch."
         )
     return Application(Status.DRIFTED, [], findings.skipped, findings.problems)

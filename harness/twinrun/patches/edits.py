@@ -118,6 +118,7 @@ class EditFile(Value):
             if fit.text is not None:
                 texts[fit.path] = fit.text
                 made.append((name, edit))
+                findings.made.append(name)
             elif edit.optional:
                 reason = "the code that it deletes is not there" if edit.deletes else "it is already made"
                 findings.skipped.append(f"Skipped the optional {name}: {reason}.")

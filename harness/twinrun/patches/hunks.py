@@ -122,6 +122,7 @@ class FileDiff:
             if place.done:
                 findings.present.append(name)
                 continue
+            findings.made.append(name)
             result += lines[position : place.start] + _changed(hunk, lines[place.start : place.end])
             position = place.end
         result += lines[position:]

@@ -16,6 +16,8 @@ class Findings:
     problems: list[str] = field(default_factory=list)
     present: list[str] = field(default_factory=list)
     """The names of the required changes that the files already had."""
+    made: list[str] = field(default_factory=list)
+    """The names of the edits and hunks that they lacked."""
     skipped: list[str] = field(default_factory=list)
 
 

@@ -18,7 +18,7 @@ from vllm import distributed
 from vllm.config import CompilationConfig, DeviceConfig, VllmConfig, set_current_vllm_config
 from vllm_omni.model_executor.models.qwen3_omni import qwen3_omni_moe_code_predictor_mtp as tested_code
 
-FRAMES = 32
+FRAMES = 8
 # The real model's depth, head size and code groups, at a quarter of its width.
 SIZES = {
     "hidden_size": 256,

@@ -21,8 +21,8 @@ _ALPHA_CONFIRMING = 0.01
 
 _RUN = re.compile(r"(.{1,12}?)\1{11,}", re.DOTALL)
 _TAIL_CHARACTERS = 2000
-# Worked arithmetic compresses to about half its size, and seldom to less than a quarter.
-_LOOP_RATIO = 0.2
+# No worked answer in GSM8K's training split compresses to less than 0.31 of its size.
+_LOOP_RATIO = 0.25
 _SHORT_CHARACTERS = 16
 _EXAMPLE_CHARACTERS = 60
 

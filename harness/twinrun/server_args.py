@@ -44,8 +44,11 @@ def served_name(args: Sequence[str]) -> str | None:
 
 
 def is_eager(args: Sequence[str]) -> bool:
-    flags = [flag for flag, _ in _options(args) if flag in ("--enforce-eager", "--no-enforce-eager")]
-    return flags[-1:] == ["--enforce-eager"]
+    return _is_on(args, "enforce-eager")
+
+
+def expert_parallel(args: Sequence[str]) -> bool:
+    return _is_on(args, "enable-expert-parallel", "-ep")
 
 
 def tensor_parallel(args: Sequence[str]) -> int:
@@ -79,6 +82,11 @@ def _value(args: Sequence[str], names: Sequence[str]) -> str | None:
     if not value:
         raise BadInput(f"The server argument {names[0]} needs a value.")
     return value
+
+
+def _is_on(args: Sequence[str], name: str, *short: str) -> bool:
+    flags = [flag for flag, _ in _options(args) if flag in (f"--{name}", f"--no-{name}", *short)]
+    return bool(flags) and flags[-1] != f"--no-{name}"
 
 
 def _size(args: Sequence[str], names: Sequence[str]) -> int:

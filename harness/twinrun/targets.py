@@ -1,5 +1,6 @@
 """A target: a checkpoint, how to serve it, what to ask it and how stock is expected to fail."""
 
+import re
 import shlex
 from typing import Annotated, Any, Self
 
@@ -11,7 +12,7 @@ from twinrun.values import Value
 
 def _split(value: object) -> object:
     """Arguments are pasted from shell scripts, continuation lines and all."""
-    return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else value
+    return shlex.split(re.sub(r"\\\n|(?<!\S)\\(?!\S)", " ", value)) if isinstance(value, str) else value
 
 
 Arguments = Annotated[list[str], BeforeValidator(_split)]

@@ -67,18 +67,18 @@ def test_bad_input_ends_in_one_message_and_stores_nothing(typed, line, said):
     assert typed("twinrun runs --json").json == {"runs": []}
 
 
-@pytest.mark.parametrize(
-    ("line", "said"),
-    [
-        ("--image i --patch a.diff --model {model}", "found no Docker engine"),
-        ("--image i --patch a.diff --model {model} --gpus 2", "this machine has no GPU"),
-    ],
-)
-def test_a_fault_of_the_machine_is_a_stored_error(typed, line, said):
-    done = typed(f"twinrun run {line} --json")
+def test_a_target_that_this_machine_cannot_serve_is_a_stored_error(typed):
+    done = typed("twinrun run --image i --patch a.diff --model {model} --gpus 2 --json")
     assert (done.code, done.json["verdict"]) == (3, "error")
-    assert said in done.json["targets"][0]["reason"]
+    assert "this machine has no GPU" in done.json["targets"][0]["reason"]
     assert typed(f"twinrun show {done.json['id']} --json").json == done.json
+
+
+def test_no_docker_engine(twinrun, empty_checkpoint, tmp_path):
+    words = ["run", "--image", "i", "--null", "--model", empty_checkpoint, "--gpus", 0]
+    done = twinrun(*words, DOCKER_HOST=f"unix://{tmp_path}/absent.sock")
+    assert (done.code, done.err) == (3, "")
+    assert "found no Docker engine" in done.out
 
 
 def test_the_stored_command_repeats_the_run(typed):

@@ -70,9 +70,9 @@ def test_a_bad_fix_names_the_file_and_the_field(load, text, said):
 
 
 @pytest.mark.parametrize("name", shipped_fixes())
-def test_a_shipped_fix_has_a_gpu_target_a_control_and_a_local_target(name):
+def test_a_shipped_fix_has_a_real_target_a_control_and_a_local_target(name):
     fix = load_fix(name)
     assert read_patch(fix.patch_paths).paths
-    assert any(target.hardware.gpus and not target.control for target in fix.file.targets)
-    assert any(target.control for target in fix.file.targets)
+    assert any(target.expect and not target.local for target in fix.file.targets)
+    assert any(target.control and target.hardware.gpus for target in fix.file.targets)
     assert any(target.local and target.expect for target in fix.file.targets)

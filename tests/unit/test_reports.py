@@ -69,7 +69,7 @@ def test_other_peoples_text_stays_text_in_a_comment(text):
         "## twinrun: `regressed`",
         "| 89.00% | 87.00% | -2.00 pt | -3.10 to -0.90 pt | 1319 | 40 | 14 | regressed |",
         "2 lost, of which 1 flip anyway; 1 gained",
-        "bbbbbbbbbbbb | imported; plain entered",
+        "bbbbbbbbbbbb | opened; plain entered",
         "```sh\nplain\n```",
     ],
 )

@@ -163,13 +163,14 @@ def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
 
 def _inspect(arms: Sequence[PreparedArm]) -> list[str]:
     notes = []
-    served = {
-        (arm.checkpoint.folder, server_args.tensor_parallel(arm.plan.args)): arm.plan.model
-        for arm in arms
-        if arm.checkpoint
-    }
-    for (folder, degree), name in served.items():
-        found = inspect_checkpoint(folder, tensor_parallel=degree)
+    served = {(arm.checkpoint.folder, *arm.plan.args): arm for arm in arms if arm.checkpoint}
+    for (folder, *_), arm in served.items():
+        name, args = arm.plan.model, arm.plan.args
+        found = inspect_checkpoint(
+            Path(folder),
+            tensor_parallel=server_args.tensor_parallel(args),
+            expert_parallel=server_args.expert_parallel(args),
+        )
         if found.problems:
             shown = [f"{problem.tensor}: {problem.message}" for problem in found.problems[:_PROBLEMS_SHOWN]]
             advice = "`twinrun inspect` lists them all. To serve it anyway, give --no-inspect."

@@ -41,7 +41,9 @@ def run(
     revision: Annotated[str | None, _option(_SERVER, "The checkpoint's revision on the hub.")] = None,
     env: Annotated[list[str] | None, _option(_SERVER, "A variable.", metavar="NAME=VALUE")] = None,
     gpus: Annotated[int | None, _option(_SERVER, "How many; by default what the arguments need.")] = None,
-    inspect: Annotated[bool, _option(_SERVER, "Refuse a checkpoint with problems (the default).")] = True,
+    no_inspect: Annotated[
+        bool, _option(_SERVER, "Serve a checkpoint with problems.", "--no-inspect")
+    ] = False,
     runtime: Annotated[str | None, _option(_SERVER, "docker or process.")] = None,
     suite: Annotated[list[str] | None, _option(_SUITES, "loads, logprobs or an lm-eval task.")] = None,
     limit: Annotated[int | None, _option(_SUITES, "Ask only the first questions.")] = None,
@@ -74,7 +76,9 @@ def run(
     fix, args = _fix_and_arguments(words or [])
     fields = {
         **dict(fix=fix, image=image, patch=patch or [], pr=pr, targets=target or [], local=local, null=null),
-        **dict(model=model, revision=revision, args=args, env=_variables(env), gpus=gpus, inspect=inspect),
+        **dict(
+            model=model, revision=revision, args=args, env=_variables(env), gpus=gpus, inspect=not no_inspect
+        ),
         "suites": suite or [],
         "protocol": {
             **dict(limit=limit, chat=chat, thinking=thinking, max_tokens=max_tokens, shots=shots),

@@ -30,7 +30,7 @@ targets:
         max_tokens: 16384
         metric: exact_match,flexible-extract
         floor: 0.5
-    expect: &head-has-no-scales
+    expect:
       failure: did_not_start
       message: There is no module or parameter named 'lm_head.input_scale' in Qwen3_5MoeForCausalLM
 
@@ -42,14 +42,16 @@ targets:
     args: --max-model-len 4096
     suites: [gsm8k, logprobs]
 
-  # Two layers of random weights: it shows loading, not accuracy.
+  # Two dense layers of random weights: it shows loading, not accuracy.
   - name: miniature
     local: true
     image: local:vllm-0.22.0
     model: local:qwen3-5-mini-nvfp4
     args: --enforce-eager --max-model-len 2048 --language-model-only
     suites: [loads]
-    expect: *head-has-no-scales
+    expect:
+      failure: did_not_start
+      message: There is no module or parameter named 'lm_head.input_scale' in Qwen3_5ForCausalLM
 
   - name: smollm2-control
     local: true

@@ -65,7 +65,8 @@ class Packages:
             if "No space left" in reason:
                 raise OSError(reason)
             raise Unreachable(
-                f"Cannot install {self.label}: {reason} Check the network, or name a mirror in UV_DEFAULT_INDEX."
+                f"Cannot install {self.label}: {reason} "
+                "Check the network, or name a mirror in UV_DEFAULT_INDEX."
             )
         for path in [path for pattern in self.unused for path in folder.glob(pattern)]:
             if path.is_dir():

@@ -15,12 +15,13 @@ from twinrun.local.miniatures import (
 
 _HIDDEN = 256
 _HEADS, _HEAD_SIZE = 2, 128
-_EXPERTS, _EXPERT_SIZE = 2, 64
+_MLP_SIZE = 64
 _KERNEL = 4
 _MODEL = "model.language_model"
 _CONFIG = {
-    "architectures": ["Qwen3_5MoeForConditionalGeneration"],
-    "model_type": "qwen3_5_moe",
+    # Dense, since vLLM 0.22.0 cannot run experts without AVX-512. Both forms build their head in one place.
+    "architectures": ["Qwen3_5ForConditionalGeneration"],
+    "model_type": "qwen3_5",
     "dtype": "bfloat16",
     "tie_word_embeddings": False,
     "image_token_id": MARKERS["image_token"][1],
@@ -40,10 +41,7 @@ _CONFIG = {
         "linear_key_head_dim": _HEAD_SIZE,
         "linear_value_head_dim": _HEAD_SIZE,
         "linear_conv_kernel_dim": _KERNEL,
-        "num_experts": _EXPERTS,
-        "num_experts_per_tok": 1,
-        "moe_intermediate_size": _EXPERT_SIZE,
-        "shared_expert_intermediate_size": _EXPERT_SIZE,
+        "intermediate_size": _MLP_SIZE,
         "rope_parameters": {
             "rope_type": "default",
             "rope_theta": 1e7,
@@ -103,8 +101,5 @@ def _weights() -> nvfp4.Tensors:
     for layer in (f"{_MODEL}.layers.0", f"{_MODEL}.layers.1"):
         shapes[f"{layer}.input_layernorm.weight"] = (_HIDDEN,)
         shapes[f"{layer}.post_attention_layernorm.weight"] = (_HIDDEN,)
-        shapes[f"{layer}.mlp.gate.weight"] = (_EXPERTS, _HIDDEN)
-        shapes[f"{layer}.mlp.shared_expert_gate.weight"] = (1, _HIDDEN)
-        for expert in ["shared_expert", *(f"experts.{index}" for index in range(_EXPERTS))]:
-            shapes |= mlp_shapes(f"{layer}.mlp.{expert}", _HIDDEN, _EXPERT_SIZE)
+        shapes |= mlp_shapes(f"{layer}.mlp", _HIDDEN, _MLP_SIZE)
     return random_weights(shapes)

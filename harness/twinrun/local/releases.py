@@ -42,8 +42,8 @@ class Release:
     def wheel_notes(self) -> list[str]:
         if self.serves:
             return [
-                f"This vLLM is made on this machine from {self.vllm.name} {self.vllm.version}, a third party's "
-                "CPU build pinned by hash, and runs with torch.compile off."
+                f"This vLLM is made on this machine from {self.vllm.name} {self.vllm.version}, "
+                "a third party's CPU build pinned by hash, and runs with torch.compile off."
             ]
         wheels = " and ".join(f"{wheel.name} {wheel.version}" for wheel in [self.vllm, *self.add_ons])
         return [

@@ -24,7 +24,7 @@ _REPEATED = {"runtime", "margin", "alpha", "max_passes", "max_added_questions"}
 
 def execute(request: Request, settings: Settings, progress: Progress) -> RunResult:
     """Bad input raises and stores nothing. An interrupted run is stored as cancelled."""
-    created_at, workplace = datetime.now(UTC), _workplace(settings, secrets.token_hex(6))
+    created_at, workplace = datetime.now(UTC), workplace_for(settings, secrets.token_hex(6))
     plan = make_plan(request, workplace)
     with open_database(settings) as engine, closing(open_runtime(plan, workplace, progress)) as runtime:
         targets = prepare(plan, runtime, workplace, progress.say)
@@ -41,13 +41,12 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
             twinrun_version=version("twinrun"),
         )
         store = Store(engine)
+        runner = Runner(plan, targets, runtime, workplace, progress, RunArchive(engine, run.id))
         store.begin(run)
         outcome: dict[str, object] = {"status": "finished", "verdict": Verdict.ERROR}
         try:
             verdicts = []
-            for target in Runner(
-                plan, targets, runtime, workplace, progress, RunArchive(engine, run.id)
-            ).results():
+            for target in runner.results():
                 store.add_target(run.id, target)
                 verdicts.append(target.verdict)
                 if len(targets) > 1:
@@ -62,7 +61,7 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
         return store.run(run.id)
 
 
-def _workplace(settings: Settings, run_id: str) -> Workplace:
+def workplace_for(settings: Settings, run_id: str) -> Workplace:
     return Workplace(
         run_id=run_id,
         artifacts=settings.artifacts_of(run_id),

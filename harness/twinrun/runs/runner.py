@@ -49,6 +49,9 @@ class Runner:
         for target in self.targets:
             yield self._run(target) if isinstance(target, Prepared) else _not_run(target)
 
+    def arm(self, role: Role, prepared: Prepared) -> Arm:
+        return Arm(role, prepared, self.runtime, self.workplace, self.progress)
+
     def _rule_for(self, suite: Suite) -> Rule:
         """One false-alarm budget covers every deciding test of the run."""
         suites = [suite for target in self.targets if isinstance(target, Prepared) for suite in target.suites]
@@ -57,9 +60,7 @@ class Runner:
 
     def _run(self, prepared: Prepared) -> TargetResult:
         target, restarts = prepared.plan.target, self.runtime.starts_servers
-        arms = {
-            role: Arm(role, prepared, self.runtime, self.workplace, self.progress) for role in prepared.arms
-        }
+        arms = {role: self.arm(role, prepared) for role in prepared.arms}
         inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
         try:
             Turns(prepared, arms, inquiries, self.progress, self.archive, restarts).take()

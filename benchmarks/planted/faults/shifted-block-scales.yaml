@@ -1,0 +1,6 @@
+# PLANTED FAULT: each block of weights gets its neighbour's scale.
+edits:
+  - file: vllm/model_executor/layers/quantization/utils/nvfp4_emulation_utils.py
+    in: dequantize_to_dtype
+    find: tensor_sf_dtype =
+    after: tensor_sf_dtype = tensor_sf_dtype.roll(1, -1)

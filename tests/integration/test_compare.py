@@ -204,7 +204,7 @@ def test_results_files_alone_give_the_unpaired_answer(before, after):
         (lambda lines: [b"\n"], "has no rows"),
         (lambda lines: [b"[1]"], "line 1: no `doc_id`"),
         (lambda lines: [b'{"doc_id": []}'], "line 1: doc_id"),
-        (lambda lines: [b"\xff\x00\xfe"], "not UTF-8"),
+        (lambda lines: [b"\xff\x00\xfe"], "line 1: .* is not JSON"),
     ],
 )
 def test_a_damaged_file_is_named(before, after, edit, message):

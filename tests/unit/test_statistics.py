@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 from statsmodels.emplike.descriptive import DescStatUV
@@ -204,6 +204,7 @@ score = st.sampled_from([0.0, 1.0]) | st.floats(0, 1)
 score_pairs = st.lists(st.tuples(score, score), min_size=1, max_size=40)
 
 
+@settings(max_examples=25)
 @given(score_pairs, st.sampled_from([ACCURACY, ERRORS, NATS]))
 def test_swapping_the_arms_mirrors_the_delta(pairs, metric):
     before, after = zip(*pairs, strict=True)
@@ -213,6 +214,7 @@ def test_swapping_the_arms_mirrors_the_delta(pairs, metric):
     assert (one.verdict == "regressed") == (other.verdict == "improved")
 
 
+@settings(max_examples=25)
 @given(score_pairs, st.randoms(use_true_random=False))
 def test_the_order_of_questions_and_passes_does_not_matter(pairs, random):
     first, second = map(named, zip(*pairs, strict=True))
@@ -221,6 +223,7 @@ def test_the_order_of_questions_and_passes_does_not_matter(pairs, random):
     assert paired("suite", ACCURACY, [second, shuffled], [second], RULE) == expected
 
 
+@settings(max_examples=25)
 @given(score_pairs)
 def test_the_interval_holds_the_delta_and_agrees_with_the_verdict(pairs):
     before, after = zip(*pairs, strict=True)

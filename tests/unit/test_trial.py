@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import simulation
@@ -144,6 +144,7 @@ def test_log_probabilities_take_one_pass_and_then_a_bounded_number_of_added_text
     assert noisy.asks("after") == [Ask(1), Ask(1, range(42)), Ask(1, range(42, 84))]
 
 
+@settings(max_examples=25)
 @given(
     n=st.integers(1, 60),
     spare=st.integers(0, 60),

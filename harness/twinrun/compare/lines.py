@@ -18,7 +18,8 @@ def lines(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
             data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-            with io.TextIOWrapper(data, encoding_of(data.peek(4))) as text:
+            # A file cut within a character is then reported like any other cut row, by its line.
+            with io.TextIOWrapper(data, encoding_of(data.peek(4)), errors="replace") as text:
                 while line := text.readline(MAX_CHARACTERS + 1):
                     count += 1
                     if len(line) > MAX_CHARACTERS:
@@ -31,7 +32,3 @@ def lines(path: Path) -> Iterator[str]:
         raise BadInput(f"{path} is cut or damaged after line {count}. Copy it again.") from error
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise BadInput(
-            f"{path} is cut, or is not UTF-8 text, after line {count}. Give the file as lm-eval wrote it."
-        ) from error

@@ -274,6 +274,12 @@ def test_a_row_without_a_score_is_missing_and_not_wrong(before, after, score):
     assert (delta.verdict, delta.n, delta.missing, delta.worse) == ("undecided", 18, 12, 0)
 
 
+def test_a_secondary_metric_never_stands_in_for_a_missing_primary_one(before, after):
+    after.edit_results(lambda results: results["results"]["words"].pop("exact_match,strict-match"))
+    with pytest.raises(BadInput, match=r"scores exact_match,strict-match, but not every.*--metric"):
+        run(before.results, after.results, tasks=["words"])
+
+
 def test_collapsed_arms_are_never_unharmed(before, after):
     def collapse(row):
         row.update(resps=[["!" * 200]], exact_match=0.0)

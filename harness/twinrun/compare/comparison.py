@@ -130,6 +130,8 @@ class _Suite:
         primary = next((n for n in names if wanted is None or wanted in _spellings(n)), None)
         if primary is None:
             raise BadInput(f"{self._name} has no metric {wanted}. Choose one of: {'; '.join(names)}.")
+        if wanted is None:
+            self._require_first_metrics(names)
         deltas = []
         for name in sorted(names, key=lambda name: name != primary):
             metric = Metric(
@@ -175,6 +177,15 @@ class _Suite:
         if left_out:
             self.notes.append(f"{self._name}: left out, as not {reason} on both arms: {left_out}.")
         return sorted(names, key=lambda name: name.startswith(LOG_PREFIX))
+
+    def _require_first_metrics(self, shared: Sequence[str]) -> None:
+        """Otherwise an arm with no score on the primary metric would be judged on a more lenient one."""
+        for run in self._runs:
+            if (first := run.metrics()[0]) not in shared:
+                raise BadInput(
+                    f"{run.output.path} scores {first}, but not every output of {self._name} does. "
+                    f"Check them, or choose with --metric among: {'; '.join(shared)}."
+                )
 
     def _higher_is_better(self, name: str) -> bool:
         said = [way for run in self._runs if (way := run.higher_is_better(name)) is not None]

@@ -83,7 +83,7 @@ def _hidden(path: Path) -> bool:
 def _in_file(path: Path) -> list[Output]:
     if not path.exists():
         raise BadInput(f"{path} does not exist. Give a folder or a file that lm-eval wrote.")
-    if path.name.removesuffix(".gz").endswith(".json"):
+    if path.name.lower().removesuffix(".gz").endswith(".json"):
         summary = read_summary(path)
         return [Output(task, path, "", False, summary) for task in summary.tasks]
     match = _SAMPLES.fullmatch(path.name)

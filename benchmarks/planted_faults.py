@@ -1,7 +1,7 @@
 """Which faults planted in real vLLM twinrun catches, and whether it flags harmless patches.
 
-Run it with `python -m benchmarks.planted_faults FOLDER`. Each result is kept in FOLDER, so that an interrupted
-run goes on where it stopped. docs/planted-faults.md describes the method and holds the figures.
+Run it with `python -m benchmarks.planted_faults FOLDER`. Each result is kept in FOLDER, so that an
+interrupted run goes on where it stopped. docs/planted-faults.md has the method and the figures.
 """
 
 import argparse

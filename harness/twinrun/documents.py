@@ -36,8 +36,8 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])  # type: ignore[no-untyped-call]
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])  # type: ignore[no-untyped-call]
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
 def read_document(path: Path, model: type[Model]) -> Model:
@@ -79,8 +79,9 @@ def _check_size(text: str) -> None:
             sizes[anchor] = total - start
         total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(open_collections) > MAX_DEPTH or total > MAX_VALUES:
-            problem = f"over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values"
-            raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+            raise yaml.MarkedYAMLError(
+                problem=f"over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values"
+            )
 
 
 def _keys(model: type[BaseModel]) -> Iterator[str]:

@@ -98,9 +98,8 @@ class Inquiry:
         return deltas
 
     def against(self, role: Role, metric: Metric, rule: Rule) -> Delta | None:
-        return paired(
-            self.suite.name, metric, self._scores(role, metric), self._scores("after", metric), rule
-        )
+        first, second = self._scores(role, metric), self._scores("after", metric)
+        return paired(self.suite.name, metric, first, second, rule, questions=self.suite.questions)
 
     def result(self, fingerprint: str, floor: NoiseFloor | None, *, null: bool) -> SuiteResult:
         roles = list(dict.fromkeys(done.role for done in self._passes))

@@ -146,7 +146,8 @@ def _patch(
         return None, None, None
     patch = read_patch(paths)
     origin = fix.name if fix else ", ".join(path.name for path in paths)
-    return patch, PatchRecord(origin=origin, sha256=patch.sha256, text=patch.text), fix and fix.file.image
+    record = PatchRecord(origin=origin, sha256=patch.sha256, text=patch.text)
+    return patch, record, fix.file.image if fix else None
 
 
 def _target_plan(target: Target, image: str | None, request: Request) -> TargetPlan:
@@ -172,7 +173,8 @@ def _target_plan(target: Target, image: str | None, request: Request) -> TargetP
 
 def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[ArmPlan, list[str]]:
     image = model = revision = None
-    args, removed, env = [], [], {}
+    args, removed = [], []
+    env: dict[str, str] = {}
     for override in overrides:
         image = override.image or image
         # A revision belongs to one checkpoint.

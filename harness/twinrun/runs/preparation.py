@@ -163,11 +163,11 @@ def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
 
 def _inspect(arms: Sequence[PreparedArm]) -> list[str]:
     notes = []
-    served = {(arm.checkpoint.folder, *arm.plan.args): arm for arm in arms if arm.checkpoint}
-    for (folder, *_), arm in served.items():
-        name, args = arm.plan.model, arm.plan.args
+    served = {(arm.checkpoint.folder, tuple(arm.plan.args)): arm for arm in arms if arm.checkpoint}
+    for (folder, args), arm in served.items():
+        name = arm.plan.model
         found = inspect_checkpoint(
-            Path(folder),
+            folder,
             tensor_parallel=server_args.tensor_parallel(args),
             expert_parallel=server_args.expert_parallel(args),
         )

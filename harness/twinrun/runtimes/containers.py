@@ -1,6 +1,7 @@
 """The Docker engine, and containers that run one job of the agent and are then removed."""
 
 import io
+import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,7 +26,7 @@ _ENGINE_TIMEOUT_S = 900
 
 
 def connect() -> docker.DockerClient:
-    host = docker.utils.kwargs_from_env().get("base_url", "")
+    host = os.environ.get("DOCKER_HOST", "")
     if urlsplit(host).hostname not in (None, "localhost", "127.0.0.1", "::1"):
         raise BadInput(
             f"DOCKER_HOST names another machine ({host}), but checkpoints and ports are this one's. "

@@ -63,7 +63,7 @@ class Store:
         """By its id, or by the start of it."""
         with self.engine.connect() as connection:
             run = _find(connection, reference)
-            targets = {
+            targets: dict[str, dict[str, Any]] = {
                 row["name"]: _fields(row, "run_id", "position") | {"arms": {}, "suites": [], "deltas": []}
                 for row in _rows(connection, tables.targets, run["id"], "position")
             }
@@ -136,7 +136,9 @@ class RunArchive:
         )
         with self.engine.connect() as connection:
             row = connection.execute(query).first()
-        return row and NoiseFloor(run=row.run_id, flip_rate=row.flip_rate, unstable=row.body["unstable"])
+        if row is None:
+            return None
+        return NoiseFloor(run=row.run_id, flip_rate=row.flip_rate, unstable=row.body["unstable"])
 
 
 def _row(table: Table, value: Value, without: set[str] | None = None) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def make_venv(folder):
     return folder
 
 
-def make_image(engine, tag, changes=""):
+def make_image(engine, tag, changes):
     files = {f"{host.VENV}/{path}": content for path, content in _files(f"{host.VENV}/bin/python").items()}
     container = engine.containers.create(python_image(engine))
     try:

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import docker
-import huggingface_hub
 from docker.errors import APIError, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.models.images import Image
 from docker.types import DeviceRequest, Mount
+from huggingface_hub import get_token
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from twinrun import local
 from twinrun.checkpoints import files_of
@@ -193,9 +194,9 @@ def _options(launch: Launch, api_key: str) -> dict[str, Any]:
     if launch.checkpoint is None:
         return options | {"network_mode": "none"}
     # A draft model or a tokenizer that the arguments name is fetched by the server itself.
-    hub = Path(huggingface_hub.constants.HF_HUB_CACHE).absolute()
+    hub = Path(HF_HUB_CACHE).absolute()
     hub.mkdir(parents=True, exist_ok=True)
-    inherited = {"HF_TOKEN": huggingface_hub.get_token(), "HF_ENDPOINT": os.environ.get("HF_ENDPOINT")}
+    inherited = {"HF_TOKEN": get_token(), "HF_ENDPOINT": os.environ.get("HF_ENDPOINT")}
     env = {name: value for name, value in inherited.items() if value} | {"HF_HUB_CACHE": _HUB_CACHE}
     return options | {
         "environment": {**env, **launch.env, "VLLM_API_KEY": api_key},

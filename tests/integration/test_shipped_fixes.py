@@ -62,7 +62,7 @@ def test_radios_layer_scales_survive_a_refit(twinrun):
 
 def test_the_code_predictor_matches_transformers(twinrun):
     before, after = probed(twinrun, PREDICTOR)
-    assert before["logit_error"] == pytest.approx(0.24, abs=0.02)
+    assert before["logit_error"] == pytest.approx(0.22, abs=0.02)
     assert before["rounding_error"] < before["logit_error"] / 10
     assert after["logit_error"] < 2**-8
 

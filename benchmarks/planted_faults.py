@@ -25,17 +25,18 @@ PLANTED = Path(__file__).parent / "planted"
 FAULTS = sorted((PLANTED / "faults").glob("*.yaml"))
 HARMLESS = sorted((PLANTED / "harmless").glob("*.yaml"))
 FOR_GSM8K = ("scale-10-percent-low", "rotary-in-bfloat16", "decode-position-off-by-one")
-SERVED = Request(image="local:vllm-0.29.0", args=["--enforce-eager", "--max-model-len", "2048"])
+# A float32 head is several times faster on a CPU that lacks BF16.
+ARGS = ["--enforce-eager", "--max-model-len", "2048", "--hf-overrides", '{"head_dtype": "float32"}']
+SERVED = Request(image="local:vllm-0.29.0", args=ARGS)
 LOGPROB_SUITES = ("logprobs", "logprobs-long", "logprobs-decode")
 CAUGHT = (Verdict.BROKE, Verdict.REGRESSED)
 
 
-def judged(patch: Path, request: Request, folder: Path) -> TargetResult:
+def judged(patch: Path, request: Request, folder: Path, passes: int | None = None) -> TargetResult:
     kept = folder / f"{patch.stem}.json"
     if not kept.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        # Stock's answers are replayed, so a second pass would not be a second try.
-        settings = load_settings().with_options(runtime="process", max_passes=1, request_timeout=3600)
+        settings = load_settings().with_options(runtime="process", request_timeout=3600, max_passes=passes)
         workplace = replace(workplace_for(settings, patch.stem), artifacts=folder / patch.stem)
         with console_progress() as progress:
             progress.say(patch.stem)
@@ -48,7 +49,13 @@ def judged(patch: Path, request: Request, folder: Path) -> TargetResult:
 
 
 def by_logprobs(folder: Path) -> None:
-    request = SERVED.model_copy(update={"model": "local:smollm2-135m-nvfp4", "suites": ["logprobs"]})
+    request = SERVED.model_copy(
+        update={
+            "model": "local:smollm2-135m-nvfp4",
+            "suites": ["logprobs"],
+            "protocol": Protocol(long_tokens=1024),
+        }
+    )
     results = {patch: judged(patch, request, folder) for patch in (*FAULTS, *HARMLESS)}
     rows = []
     for patch, result in results.items():
@@ -78,7 +85,8 @@ def by_gsm8k(folder: Path, questions: int) -> None:
     )
     rows = []
     for name in FOR_GSM8K:
-        result = judged(PLANTED / "faults" / f"{name}.yaml", request, folder)
+        # Stock's answers are replayed, so a second pass would not be a second try.
+        result = judged(PLANTED / "faults" / f"{name}.yaml", request, folder, passes=1)
         delta = result.deltas[0]
         before, after = (
             {sample.question: sample.scores[delta.metric] for sample in read_samples(file) if sample.scores}

@@ -41,8 +41,10 @@ targets:
     control: true
     image: local:vllm-0.29.0
     model: local:smollm2-135m-nvfp4
-    args: --enforce-eager --max-model-len 2048
+    # A float32 head is several times faster on a CPU that lacks BF16.
+    args: >-
+      --enforce-eager --max-model-len 2048 --hf-overrides '{"head_dtype": "float32"}'
     suites:
       # The model is too weak for a score to show anything.
       - {name: word-problems, informational: true, limit: 8, fixed_shots: true, max_tokens: 96}
-      - logprobs
+      - {name: logprobs, long_tokens: 256}

@@ -74,7 +74,7 @@ def suite_keys(name: str) -> set[str]:
     for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
     return {
         "loads": {"chat"},
-        "logprobs": {"informational", "limit", "concurrency", "tolerance", "max_tokens"},
+        "logprobs": {"informational", "limit", "concurrency", "tolerance", "long_tokens"},
         "probe": {"script", "releases", "limits"},
     }.get(name, {"informational", "limit", "concurrency", *for_tasks})
 
@@ -95,6 +95,7 @@ class SuiteSpec(Value):
     shots: int | None = Field(None, ge=0)
     fixed_shots: bool = False
     tolerance: float | None = Field(None, gt=0)
+    long_tokens: int | None = Field(None, ge=16)
     script: Text | None = None
     releases: dict[str, str] = Field(default_factory=dict)
     """For a probe: the versions of each package for which it is valid, such as `vllm: ==0.11.0`."""

@@ -87,7 +87,7 @@ def test_decoding_and_prefill_agree_on_the_same_tokens(client):
 def test_every_suite_gets_scores_and_finds_the_server_sound(client, tmp_path):
     specs = [
         SuiteSpec(name="loads"),
-        SuiteSpec(name="logprobs", limit=1, max_tokens=64),
+        SuiteSpec(name="logprobs", limit=1, long_tokens=64),
         SuiteSpec(name="word-problems", limit=2, shots=1, max_tokens=8),
     ]
     folder = standin.write_problems(tmp_path, test=4, train=4)

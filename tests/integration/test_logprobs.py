@@ -33,7 +33,7 @@ def score(samples):
 def test_one_spec_gives_three_suites_with_a_tolerance_each():
     suites = build(tolerance=0.02)
     sizes = {suite.name: len(suite.questions) for suite in suites}
-    assert sizes == {"logprobs": 24, "logprobs-long": 4, "logprobs-decode": 12}
+    assert sizes == {"logprobs": 24, "logprobs-long": 6, "logprobs-decode": 12}
     for suite in suites:
         [metric] = suite.metrics
         assert (metric.primary, metric.higher_is_better, metric.tolerance) == (True, False, 0.02)
@@ -49,7 +49,7 @@ def test_the_protocol_names_the_texts(tmp_path):
 
 
 def test_a_limit_beyond_the_texts_asks_none_twice():
-    assert [len(suite.questions) for suite in build(limit=10**9)] == [72, 12, 72]
+    assert [len(suite.questions) for suite in build(limit=10**9)] == [72, 18, 72]
 
 
 @pytest.mark.parametrize(

@@ -137,11 +137,15 @@ def test_log_probabilities_take_one_pass_and_then_a_bounded_number_of_added_text
     def uneven(numbers):
         return {q: 2 + 0.02 * (-1) ** q for q in numbers}
 
-    same = Played(level, level, n=12, spare=1000, start_cost=100, metric=NATS)
+    same = Played(level, level, n=12, spare=1000, start_cost=10, metric=NATS)
     assert (same.verdict, same.asks("before")) == ("no_harm", [Ask(1)])
-    noisy = Played(level, uneven, n=12, spare=1000, start_cost=100, metric=NATS)
-    assert noisy.verdict == "no_harm"
-    assert noisy.asks("after") == [Ask(1), Ask(1, range(42)), Ask(1, range(42, 84))]
+    everything = [Ask(1), Ask(1, range(42)), Ask(1, range(42, 84))]
+    noisy = Played(level, uneven, n=12, spare=1000, start_cost=10, metric=NATS)
+    assert (noisy.verdict, noisy.asks("after")) == ("no_harm", everything)
+    # Where a start is dear, stock scores the spare texts in advance and is not restarted.
+    banked = Played(level, uneven, n=12, spare=1000, start_cost=100, metric=NATS)
+    assert (banked.verdict, banked.turns[0]) == ("no_harm", ("before", everything))
+    assert len(banked.turns) == 2
 
 
 @settings(max_examples=25)

@@ -1,6 +1,6 @@
-# PLANTED FAULT: the rotary table ends at position 1,024.
+# PLANTED FAULT: the rotary table ends at position 640.
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward
     find: self.rotary_emb(
-    before: positions = positions.clamp(max=1024)
+    before: positions = positions.clamp(max=640)

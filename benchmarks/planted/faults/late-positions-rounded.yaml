@@ -1,6 +1,6 @@
-# PLANTED FAULT: past 1,024, positions lose their lowest bit.
+# PLANTED FAULT: past 640, positions lose their lowest bit.
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward
     find: self.rotary_emb(
-    before: positions = torch.where(positions > 1024, positions & -2, positions)
+    before: positions = torch.where(positions > 640, positions & -2, positions)

@@ -14,6 +14,7 @@ from twinrun.results import NoiseFloor, Role, SuiteResult
 from twinrun.samples import Sample
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
 from twinrun.suites import Suite
+from twinrun.verdicts import Verdict
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05
@@ -46,6 +47,11 @@ class Inquiry:
 
     def first(self, role: Role) -> Ask | None:
         return None if any(done.whole for done in self._own(role)) else Ask(1)
+
+    @property
+    def regressed(self) -> bool:
+        deltas = self._trial.deltas() if self._trial else []
+        return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
 
     def further(self, role: Role, start_s: float) -> Ask | None:
         if self._trial is None or role == "reference":

@@ -21,6 +21,8 @@ class Protocol(Value):
     max_tokens: int | None = Field(None, ge=1)
     shots: int | None = Field(None, ge=0)
     fixed_shots: bool | None = None
+    long_tokens: int | None = Field(None, ge=16)
+    tolerance: float | None = Field(None, gt=0)
     floor: float | None = Field(None, ge=0, le=1)
 
 

@@ -47,7 +47,13 @@ class Turns:
                 before.failure = None
 
     def _waiting(self, arm: Arm) -> Arm | None:
-        return arm if any(inquiry.further(arm.role, 0) for inquiry in self.inquiries) else None
+        return arm if any(self._further(arm, inquiry) for inquiry in self.inquiries) else None
+
+    def _further(self, arm: Arm, inquiry: Inquiry) -> Ask | None:
+        """Once one suite has regressed, nothing that another could add would change the verdict."""
+        if any(other.regressed for other in self.inquiries):
+            return None
+        return inquiry.further(arm.role, arm.start_s or 0)
 
     def _until_settled(self, arm: Arm) -> None:
         self._turn(arm)
@@ -74,7 +80,7 @@ class Turns:
         if arm.role != "before" and self.arms["before"].failure:
             return None
         for inquiry in self.inquiries:
-            while ask := inquiry.further(arm.role, arm.start_s or 0):
+            while ask := self._further(arm, inquiry):
                 if failure := self._pass(arm, client, inquiry, ask):
                     return failure
         return None

@@ -76,6 +76,10 @@ class Trial:
         passes, slices = len(self._passes[side]), len(self._added[side])
         if passes < self._passes_due[side]:
             return Ask(passes + 1)
+        if side == "before" and self._banking and self._metric.tolerance is not None:
+            # It has one pass, so only the spare questions could call for a restart, and they may not.
+            cheap = len(self._spare) <= start_cost / 2 * len(self._questions)
+            return Ask(1, self._slices[slices]) if cheap and slices < len(self._slices) else None
         if side == "before" and self._banking:
             self._banking = self._worth_banking(start_cost)
             return Ask(passes + 1) if self._banking else None
@@ -174,5 +178,5 @@ class Trial:
         last = slices == len(self._slices)
         alpha = self._added_alpha * (1 - _EARLY_SHARE if last else _EARLY_SHARE)
         self._added_look = Look(pairs, self._rule.margin, alpha)
-        if self._added_look.verdict is Verdict.UNDECIDED:
-            self._slices_due = dict.fromkeys(_SIDES, len(self._slices))
+        undecided = self._added_look.verdict is Verdict.UNDECIDED
+        self._slices_due = dict.fromkeys(_SIDES, len(self._slices) if undecided else slices)

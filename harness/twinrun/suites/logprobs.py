@@ -16,6 +16,7 @@ from twinrun.deltas import Metric
 from twinrun.errors import Inconclusive
 from twinrun.failures import Diagnosis, Failure
 from twinrun.samples import Sample
+from twinrun.statistics.unbounded import FEWEST
 from twinrun.suites import gaps
 from twinrun.suites.asking import concurrently
 from twinrun.suites.base import Suite
@@ -23,8 +24,7 @@ from twinrun.suites.texts import find_texts
 from twinrun.targets import SuiteSpec
 
 _WORKED_TEXTS = 24
-_WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 6, 2
-_FEWEST_TEXTS = 4
+_WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 4, 2
 # Few texts decide a clear case. For the others there are spare ones, up to this many times as many in all.
 _SPARE_FACTOR = 8
 # A server holds a float for every vocabulary entry at every position scored, outside its memory plan.
@@ -36,11 +36,11 @@ _CLEARLY_WORSE_NATS = 2.0
 def logprob_suites(spec: SuiteSpec, gsm8k_dir: Path | None) -> list[Suite]:
     texts = find_texts(gsm8k_dir)
     worked = spec.limit or _WORKED_TEXTS
-    fewest = min(worked, _FEWEST_TEXTS)
+    fewest = min(worked, FEWEST)
     long = max(min(worked, len(texts.problems)) // _WORKED_A_LONG_TEXT, fewest)
     decoded = max(worked // _WORKED_A_DECODE, fewest)
     factor = 1 if spec.limit else _SPARE_FACTOR
-    tokens = spec.max_tokens or _LONG_TOKENS
+    tokens = spec.long_tokens or _LONG_TOKENS
     return [
         _Worked(spec, texts.source, texts.worked(worked * factor), worked, _LONG_TOKENS),
         _Long(spec, texts.source, texts.long(long * factor, tokens), long, tokens),

@@ -6,5 +6,7 @@ targets:
   - name: smollm2
     local: true
     model: local:smollm2-135m-nvfp4
-    args: --enforce-eager --max-model-len 2048
-    suites: [logprobs]
+    # A float32 head is several times faster on a CPU that lacks BF16.
+    args: >-
+      --enforce-eager --max-model-len 2048 --hf-overrides '{"head_dtype": "float32"}'
+    suites: [{name: logprobs, long_tokens: 256}]

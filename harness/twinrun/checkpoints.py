@@ -12,6 +12,7 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
 from twinrun.errors import BadInput, Unreachable
+from twinrun.text import typed_path
 
 _DOWNLOADS_AT_ONCE = 8
 _NEVER_SERVED = ("onnx/*", "original/*", "runs/*", "*.onnx", "*.h5", "*.msgpack", "*.ot", "*.tflite")
@@ -30,7 +31,7 @@ def is_folder_name(name: str) -> bool:
 
 
 def checkpoint_folder(name: str) -> Path:
-    folder = Path(name).expanduser().resolve()
+    folder = typed_path(name).resolve()
     if not folder.is_dir():
         raise BadInput(f"The checkpoint folder {name} does not exist. Give a folder or a hub name.")
     if not any((folder / config).is_file() for config in ("config.json", "params.json")):

@@ -4,6 +4,7 @@ import ipaddress
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -74,6 +75,7 @@ class Client:
         self._timeout = timeout
         self._alive = alive
         self._closed = threading.Event()
+        self._last_answer, self._hung = time.monotonic(), False
         http = openai.DefaultHttpxClient(
             trust_env=not _is_loopback(self.url),
             follow_redirects=False,
@@ -145,10 +147,15 @@ class Client:
         timeout = self._timeout if body else min(self._timeout, _LOOKUP_TIMEOUT_S)
         pauses = iter(_PAUSES)
         while True:
+            if self._hung:
+                raise RequestFailed(f"The server answered nothing for {self._timeout:g} s")
             try:
                 reply = self._send(path, body and {**body, "model": self.model}, timeout)
+                self._last_answer = time.monotonic()
                 break
             except RequestFailed as failure:
+                if body and isinstance(failure.__cause__, openai.APITimeoutError):
+                    self._notice_a_hang()
                 pause = next(pauses, None)
                 if pause is None or not _may_pass(failure) or not self._still_there_after(pause):
                     raise
@@ -156,6 +163,16 @@ class Client:
             return read(reply)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise RequestFailed(f"{path} gave a reply unlike vLLM's: {self._brief(reply)}") from error
+
+    def _notice_a_hang(self) -> None:
+        """Waiting out every retry of every request to a hung server would take hours."""
+        if time.monotonic() - self._last_answer >= self._timeout:
+            try:
+                body = {"model": self.model, "prompt": "1", "max_tokens": 1}
+                self._send("/v1/completions", body, self._timeout)
+                self._last_answer = time.monotonic()
+            except RequestFailed as failure:
+                self._hung = self._hung or isinstance(failure.__cause__, openai.APITimeoutError)
 
     def _still_there_after(self, pause: float) -> bool:
         return self._alive() and not self._closed.wait(pause) and self._alive()

@@ -120,6 +120,14 @@ def shares(samples: Sequence[Sample]) -> dict[str, float]:
     return {name: sum(_shows(s, name) for s in answered) / max(len(answered), 1) for name in _SYMPTOMS}
 
 
+def suspicion(samples: Sequence[Sample]) -> str | None:
+    """What would be a collapse if more answers showed it as often as these do."""
+    found = (name for name, share in shares(samples).items() if share > _SYMPTOMS[name].ceiling)
+    return next(
+        (f"{shares(samples)[name]:.0%} of its answers {_SYMPTOMS[name].phrase}" for name in found), None
+    )
+
+
 def judge(samples: Sequence[Sample], baseline: Sequence[Sample] = (), *, chat: bool) -> Failure | None:
     """Whether these answers have collapsed. It may be asked again as more arrive, in question order."""
     if failure := non_finite(samples):
@@ -146,6 +154,10 @@ def _judge_symptom(name: str, answers: list[Sample], sound: dict[str, Sample], c
         gained, lost = pairs.count((False, True)), pairs.count((True, False))
         alpha = _ALPHA_CONFIRMING if fails else _ALPHA_PAIRED
         fails = gained - lost >= symptom.excess * len(pairs) and _tail(gained, gained + lost, 0.5) < alpha
+    elif sound:
+        # Other questions, and more of them, must not fail an arm for what the sound one does as often.
+        usual = sum(_shows(sample, name) for sample in sound.values()) / len(sound)
+        fails = fails and len(showing) / len(answers) - usual >= symptom.excess
     if not fails:
         return None
     line = f"{len(showing)} of {len(answers)} answers {symptom.phrase}"

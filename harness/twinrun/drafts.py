@@ -11,6 +11,7 @@ from twinrun.fixes import FIX_FILE, Fix, load_fix
 from twinrun.patches import Patch, parse_diff, read_patch
 from twinrun.patches.patch import EDIT_SUFFIXES
 from twinrun.pull_requests import PullRequest
+from twinrun.text import typed_path
 
 _TEMPLATE = """\
 summary: {summary}
@@ -60,7 +61,7 @@ def write_draft(draft: Draft, folder: Path, model: str | None) -> Fix:
     if not draft.patch.paths:
         raise BadInput(" ".join(["The patch changes nothing in an installed package.", *draft.patch.skipped]))
     if model and is_folder_name(model):
-        model = str(Path(model).expanduser().absolute())
+        model = str(typed_path(model).absolute())
     text = _TEMPLATE.format(
         summary=_quoted(draft.summary),
         links=json.dumps(draft.links),

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from twinrun.documents import read_document
 from twinrun.errors import BadInput
 from twinrun.targets import Target, Text
+from twinrun.text import typed_path
 from twinrun.values import Value
 
 FIX_FILE = "fix.yaml"
@@ -69,7 +70,7 @@ def load_fix(reference: str | Path) -> Fix:
 
 
 def _find(reference: str) -> Path:
-    path = Path(reference).expanduser()
+    path = typed_path(reference)
     if path.name == FIX_FILE and path.is_file():
         return path.parent
     if (path / FIX_FILE).is_file():

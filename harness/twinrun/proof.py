@@ -12,8 +12,10 @@ from twinrun.runtimes.base import Build, Event
 
 @dataclass(frozen=True)
 class Exercise:
-    exercised: bool
+    exercised: bool | None
+    """None when every changed function that may have run could not be watched."""
     note: str | None = None
+    imported: bool = True
 
 
 def watch_list(changes: Sequence[FileChange]) -> dict[str, list[str]]:
@@ -67,7 +69,7 @@ def exercise(before: Sequence[PatchedFile], after: Sequence[PatchedFile]) -> Exe
     deleted = [file for file in before if file.sha256_after is None]
     used = [file for file in (*after, *deleted) if file.imported]
     if not used:
-        return Exercise(False, "no patched file was imported")
+        return Exercise(False, "no patched file was imported", imported=False)
     functions = [function for file in after for function in file.functions]
     idle = ", ".join(function.name for function in functions if function.entered is False)
     if functions and all(function.entered is False for function in functions):
@@ -78,7 +80,8 @@ def exercise(before: Sequence[PatchedFile], after: Sequence[PatchedFile]) -> Exe
         said.append(f"This target says nothing about the changes to {untested}, which never ran.")
     if unknown := ", ".join(function.name for function in functions if function.entered is None):
         said.append(f"Whether {unknown} ran is not known: watching could have disturbed compiled code.")
-    return Exercise(True, " ".join(said) or None)
+    seen = not functions or any(function.entered for function in functions)
+    return Exercise(seen or None, " ".join(said) or None)
 
 
 def _read_back(events: Sequence[Event]) -> dict[str, str | None] | None:

@@ -11,7 +11,14 @@ HIDDEN = "***"
 _OURS = ("--host", "--port", "--uds", "--api-key")
 _GIVEN_APART = {"--model": "--model", "--revision": "--revision", "--hf-token": "the variable HF_TOKEN"}
 _TENSOR_PARALLEL = ("--tensor-parallel-size", "-tp")
-_PARALLEL = (_TENSOR_PARALLEL, ("--pipeline-parallel-size", "-pp"), ("--data-parallel-size", "-dp"))
+_PARALLEL = (
+    _TENSOR_PARALLEL,
+    ("--pipeline-parallel-size", "-pp"),
+    ("--data-parallel-size", "-dp"),
+    ("--prefill-context-parallel-size", "-pcp"),
+)
+# vLLM takes any unambiguous start of an option's name, and `--tensor-parallel` is common.
+_READ = (*_OURS, "--served-model-name", "--enforce-eager", *(names[0] for names in _PARALLEL))
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)", re.IGNORECASE)
 _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
@@ -71,6 +78,8 @@ def _options(args: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
     starts = [index for index, word in enumerate(args) if index == 0 or _FLAG.match(word)]
     for start, end in zip(starts, [*starts[1:], len(args)], strict=False):
         name = args[start].partition("=")[0].replace("_", "-")
+        if name.startswith("--") and len(whole := [known for known in _READ if known.startswith(name)]) == 1:
+            name = whole[0]
         yield name if _FLAG.match(name) else None, list(args[start:end])
 
 

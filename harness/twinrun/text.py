@@ -1,11 +1,17 @@
 """Read text files as editors and shells really save them."""
 
 import codecs
+import os
 from pathlib import Path
 
 from twinrun.errors import BadInput
 
 MIB = 1024 * 1024
+
+
+def typed_path(name: str | Path) -> Path:
+    """With `~` expanded as a shell would, which leaves the name of an unknown user as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def encoding_of(head: bytes) -> str:

@@ -10,11 +10,12 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from twinrun.documents import explain
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text
+from twinrun.text import MIB, read_text, typed_path
 
 SETTINGS_FILE = "twinrun.toml"
+_WEEK_S = 7 * 24 * 3600
 
-Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Folder = Annotated[Path, AfterValidator(lambda path: typed_path(path).absolute())]
 
 
 def _standard_folder(variable: str, default: str) -> Path:
@@ -29,8 +30,8 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     gsm8k_dir: Folder | None = None
     runtime: Literal["docker", "process"] = "docker"
-    start_timeout: float = Field(1800, gt=0)
-    request_timeout: float = Field(600, gt=0)
+    start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
+    request_timeout: float = Field(600, gt=0, le=_WEEK_S)
     endpoint_api_key: SecretStr | None = None
     margin: float = Field(0.01, gt=0, lt=1)
     alpha: float = Field(0.012, gt=0, lt=0.5)

@@ -49,6 +49,13 @@ def typed(bench, monkeypatch, capsys):
         ("--image i --patch absent.diff --model {model}", "absent.diff"),
         ("--image i --patch a.diff --model ./absent", "folder ./absent does not exist"),
         ("--patch a.diff --model {model}", "has no image"),
+        ("--image i --patch ~nobody-here/a.diff --model {model}", "~nobody-here/a.diff"),
+        (f"--image i --null --model {'m' * 300}", "too long"),
+        ("--image i --null --model {model} --suite logprobs --floor 0.5", "--floor means nothing"),
+        (
+            "--image i --null --model {model} --env CUDA_VISIBLE_DEVICES=2",
+            "set CUDA_VISIBLE_DEVICES on twinrun",
+        ),
         ("--image i --null --model {model} --limit 0", "limit"),
         ("--image i --null --model {model} --margin 1", "margin"),
         ("--image i --null --model {model} --runtime podman", "runtime"),
@@ -79,6 +86,13 @@ def test_no_docker_engine(twinrun, empty_checkpoint, tmp_path):
     done = twinrun(*words, DOCKER_HOST=f"unix://{tmp_path}/absent.sock")
     assert (done.code, done.err) == (3, "")
     assert "found no Docker engine" in done.out
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_reader_that_stops_early_does_not_change_the_exit_code(twinrun, form):
+    with twinrun.start("runs", *form) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
 def test_the_stored_command_repeats_the_run(typed):

@@ -1,5 +1,8 @@
 """Whole runs on the process runtime, from a request to a stored verdict."""
 
+import shutil
+from types import SimpleNamespace
+
 import pytest
 
 from tests.standin import serve
@@ -219,3 +222,64 @@ def test_a_running_server_that_goes_down_is_no_verdict_on_its_code(bench):
     with serve(crash_after=5) as before, serve() as after:
         urls = {"before": {"image": before.url}, "after": {"image": after.url}}
         assert bench.target(**urls, image=None, model=None, args="", **LOGPROBS).verdict == "error"
+
+
+@pytest.mark.parametrize("suites", [GSM8K, LOGPROBS])
+def test_after_must_survive_the_load_that_killed_stock(bench, suites):
+    env = {"STANDIN_CRASH_AFTER": "170", "STANDIN_START_DELAY": "0.3"}
+    with pytest.MonkeyPatch.context() as patch:
+        # However slow this machine is, stock finds it worth while to answer more in advance.
+        patch.setattr("twinrun.runs.inquiries.time", SimpleNamespace(monotonic=lambda: 0))
+        assert bench.target(HARMLESS, **suites | {"env": env}).verdict == "still_broken"
+
+
+@pytest.mark.parametrize(("env", "more"), [({"STANDIN_COLLAPSE": "loop"}, {}), ({}, {"max_tokens": 4})])
+def test_too_few_answers_to_prove_a_collapse_do_not_clear_a_patch(bench, env, more):
+    target = bench.target(HARMLESS, suites=["gsm8k", "logprobs"], env=env, protocol={"limit": 20, **more})
+    assert target.verdict == "undecided"
+    assert "may have collapsed" in target.reason
+
+
+def test_a_loss_on_another_metric_is_not_hidden_by_a_primary_one_at_zero(bench):
+    unmarked = (
+        "server.py",
+        "model.answer(question, self.faults)",
+        "model.answer(question, self.faults).split('#')[0]",
+    )
+    image = shutil.copytree(bench.image, bench.folder / "venv", symlinks=True)
+    server = next(image.rglob("vllm/server.py"))
+    server.write_text(server.read_text().replace(*unmarked[1:]))
+    fields = {
+        "image": str(image),
+        "suites": ["gsm8k", "logprobs"],
+        "after": {"env": {"STANDIN_ACCURACY": "0.3"}},
+    }
+    target = bench.target(**fields, protocol={"limit": 40})
+    assert (target.verdict, target.deltas[0].before) == ("undecided", 0)
+    assert (
+        bench.target(**fields, protocol={"limit": 40, "metric": target.deltas[1].metric}).verdict
+        == "regressed"
+    )
+
+
+def test_other_tokens_stop_the_logprobs_suites_alone(bench):
+    retokenizes = ("server.py", 'tokens = encode(body["prompt"])', 'tokens = encode("." + body["prompt"])')
+    both = GSM8K | {"suites": ["logprobs", "gsm8k"]}
+    target = bench.target(retokenizes, **both)
+    assert (target.verdict, target.arms.after.status) == ("undecided", "sound")
+    assert "different tokens" in target.reason
+    assert bench.target(retokenizes, LOSES_A_TENTH, **both).verdict == "regressed"
+
+
+def test_a_kill_is_not_blamed_on_an_exception_that_the_server_survived(bench, tmp_path):
+    survived = "import traceback\n        try: None.size\n        except Exception: traceback.print_exc()"
+    edit = once(tmp_path / "marker", f"{survived}\n        os.kill(os.getpid(), 9)")
+    assert bench.target(edit, **LOGPROBS).verdict == "no_harm"
+
+
+def test_a_hung_server_is_given_up(bench):
+    hangs = ("server.py", "time.sleep(self.faults.delay)", "time.sleep(600 * (len(self.requests) > 1))")
+    bench.set(request_timeout=2)
+    target = bench.target(hangs, **LOGPROBS)
+    assert target.verdict == "error"
+    assert "answered nothing" in target.reason

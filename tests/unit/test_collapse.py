@@ -138,3 +138,11 @@ def test_real_answers_of_a_model_that_lost_nine_points_are_no_collapse(reference
     for count in range(32, 161, 32):
         assert [judge(before[:count]), judge(after[:count]), judge(after[:count], before)] == [None] * 3
     assert collapse.shares(after)["looping"] < 0.1
+
+
+@pytest.mark.parametrize(("share", "collapsed"), [(4, False), (9, True)])
+def test_added_questions_are_held_against_the_sound_arms_share(share, collapsed):
+    sound = arm(*(["empty"] * 4 + [None] * 6) * 5)
+    answers = arm(*(["empty"] * share + [None] * (10 - share)) * 100)
+    added = [sample.model_copy(update={"question": f"train/{sample.question}"}) for sample in answers]
+    assert bool(judge(added, sound)) is collapsed

@@ -20,7 +20,13 @@ def test_what_twinrun_has_to_know_itself_is_refused(given):
 
 
 @pytest.mark.parametrize(
-    ("given", "count"), [([], 1), (["-tp", "2", "--data_parallel_size=4"], 8), (["-tp=2", "-tp", "1"], 1)]
+    ("given", "count"),
+    [
+        ([], 1),
+        (["-tp", "2", "--data_parallel_size=4"], 8),
+        (["-tp=2", "-tp", "1"], 1),
+        (["--tensor-parallel", "2", "-pcp", "3"], 6),
+    ],
 )
 def test_the_gpus_follow_from_the_parallel_sizes(given, count):
     assert server_args.gpus_needed(given) == count

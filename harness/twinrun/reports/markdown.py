@@ -131,4 +131,4 @@ def _cut(text: str) -> str:
 
 
 def _join(parts: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, parts))

@@ -1,5 +1,6 @@
 """Start one arm, hand it to its questions, and keep an account of every start."""
 
+import re
 import time
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
 _DYING_S = 20
 _KILLED = (128 + 9, 128 + 15)
+_DYING = re.compile(r"failed to start|initialization failed|encountered a fatal error|EngineDeadError")
 
 
 class Arm:
@@ -178,22 +180,21 @@ class Arm:
         )
 
     def _why_it_ended(self, running: Running) -> Diagnosis:
-        code, found = running.exit_code(), diagnose(running.log())
-        if found.cause not in ("none", "unknown"):
-            return found
-        if code is None:
+        code, log = running.exit_code(), running.log()
+        found = diagnose(log)
+        # vLLM logs exceptions that it survives, and answers SIGTERM by shutting down in good order.
+        if (code in _KILLED and not _DYING.search(log)) or (code == 0 and found.cause == "none"):
+            return Diagnosis(
+                cause="infrastructure",
+                line=f"It was stopped from outside (exit code {code}).",
+                hint="Look for the kernel's out-of-memory killer, or for somebody cleaning up the machine.",
+            )
+        if code is None and (found.cause in ("none", "unknown") or not _DYING.search(log)):
             return Diagnosis(
                 cause="config",
                 line=f"It was not ready within {self._workplace.start_timeout:g} s.",
                 hint="If it was still loading or compiling, raise TWINRUN_START_TIMEOUT.",
                 signature=START_TIMEOUT,
-            )
-        # vLLM answers SIGTERM by shutting down in good order.
-        if code in _KILLED or (code == 0 and found.cause == "none"):
-            return Diagnosis(
-                cause="infrastructure",
-                line=f"It was stopped from outside (exit code {code}).",
-                hint="Look for the kernel's out-of-memory killer, or for somebody cleaning up the machine.",
             )
         silent = Diagnosis(cause="unknown", line=f"It exited with code {code}, and its log names no cause.")
         return silent if found.cause == "none" else found

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from twinrun import collapse
 from twinrun.client import Client
 from twinrun.deltas import Delta, Metric
+from twinrun.errors import Inconclusive
 from twinrun.failures import Diagnosis, Failure
 from twinrun.results import NoiseFloor, Role, SuiteResult
 from twinrun.samples import Sample
@@ -19,6 +21,8 @@ from twinrun.verdicts import Verdict
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05
 _CHECK_EVERY = 32
+# Below this, a lenient filter's score may be nothing but lucky numbers.
+_SCORE_TO_LOSE = 0.1
 
 
 @dataclass
@@ -43,10 +47,19 @@ class Inquiry:
         self.suite = suite
         self._rule, self._turns = rule, turns
         self._passes: list[Pass] = []
+        self._asked_of_before: list[Ask] = []
+        self._refusal: str | None = None
         self._trial = self._replayed()
 
     def first(self, role: Role) -> Ask | None:
-        return None if any(done.whole for done in self._own(role)) else Ask(1)
+        return None if self._refusal or any(done.whole for done in self._own(role)) else Ask(1)
+
+    def as_before_was(self) -> Ask | None:
+        """What `before` was asked and `after` has not been, even in a start that is forgotten."""
+        done = [done.ask for done in self._passes if done.role == "after"]
+        return (
+            None if self._refusal else next((ask for ask in self._asked_of_before if ask not in done), None)
+        )
 
     @property
     def regressed(self) -> bool:
@@ -62,26 +75,40 @@ class Inquiry:
         self, current: Pass, client: Client, *, against_before: bool, count: Callable[[int, int], None]
     ) -> Failure | None:
         """Fill `current`, stopping as soon as the answers show the arm failing."""
-        added = current.ask.added
-        questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
-        baseline = self.samples("before") if against_before else []
+        # An arm that was sound on the suite's own questions is held to that on the added ones.
+        held = against_before or (current.role == "before" and current.ask.added)
+        baseline = self.samples("before") if held else []
         self._passes.append(current)
-        began, errors = time.monotonic(), 0
-        count(0, len(questions))
-        with closing(self.suite.ask(client, questions)) as answers:
-            for sample in answers:
-                current.samples.append(sample.model_copy(update={"pass_number": current.ask.pass_number}))
-                done = len(current.samples)
-                count(done, len(questions))
-                errors += sample.error is not None
-                too_many = errors > MAX_FAILED_SHARE * len(questions)
-                if too_many or done % _CHECK_EVERY == 0 or done == len(questions):
-                    failure = self._failure(current.samples, baseline)
-                    if failure or too_many:
-                        return failure or _failed_requests(self.suite.name, current.samples)
-        current.whole, current.seconds = True, time.monotonic() - began
+        if current.role == "before":
+            self._asked_of_before.append(current.ask)
+        try:
+            if failure := self._fill(current, client, baseline, count):
+                return failure
+        except Inconclusive as refusal:
+            # The other suites may still have something to say.
+            self._passes, self._trial, self._refusal = [], None, str(refusal)
+            return None
         _record(self._trial, self.suite, current)
         return self._below_floor(current.role)
+
+    def doubt(self) -> str | None:
+        """Why this suite, though it decides nothing, must keep the others from clearing the patch."""
+        name, deltas = self.suite.name, self.deltas()
+        if self.suite.spec.informational or any(delta.decides for delta in deltas):
+            return None
+        if self._refusal or not deltas:
+            return self._refusal
+        for role in ("before", "after"):
+            if odd := collapse.suspicion(self.samples(role)):
+                return f"{role.title()} may have collapsed in {name}: {odd}. More questions would decide it."
+        for delta in deltas:
+            worth_judging = delta.before >= _SCORE_TO_LOSE and delta.verdict is Verdict.UNDECIDED
+            if not delta.informational and (worth_judging or delta.verdict is Verdict.REGRESSED):
+                return (
+                    f"Stock scores too little on the primary metric of {name}, and {delta.metric} may be "
+                    "worse. Making that the suite's `metric` would decide it."
+                )
+        return None
 
     def forget(self, role: Role, attempt: int) -> None:
         """A start that went wrong may have answered wrongly before it showed."""
@@ -142,6 +169,27 @@ class Inquiry:
             "noise_floor": floor,
         }
 
+    def _fill(
+        self, current: Pass, client: Client, baseline: Sequence[Sample], count: Callable[[int, int], None]
+    ) -> Failure | None:
+        added = current.ask.added
+        questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
+        began, errors = time.monotonic(), 0
+        count(0, len(questions))
+        with closing(self.suite.ask(client, questions)) as answers:
+            for sample in answers:
+                current.samples.append(sample.model_copy(update={"pass_number": current.ask.pass_number}))
+                done = len(current.samples)
+                count(done, len(questions))
+                errors += sample.error is not None
+                too_many = errors > MAX_FAILED_SHARE * len(questions)
+                if too_many or done % _CHECK_EVERY == 0 or done == len(questions):
+                    failure = self._failure(current.samples, baseline)
+                    if failure or too_many:
+                        return failure or _failed_requests(self.suite.name, current.samples)
+        current.whole, current.seconds = True, time.monotonic() - began
+        return None
+
     def _own(self, role: Role) -> list[Pass]:
         """The arm's passes over the suite's own questions."""
         return [done for done in self._passes if done.role == role and done.ask.added is None]
@@ -168,7 +216,7 @@ class Inquiry:
 
     def _replayed(self) -> Trial | None:
         suite = self.suite
-        if (metric := deciding_metric(suite)) is None:
+        if (metric := deciding_metric(suite)) is None or self._refusal:
             return None
         spare = suite.spare_questions
         trial = Trial(

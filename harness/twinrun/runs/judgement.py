@@ -1,5 +1,6 @@
 """A target's verdict, and whether a failed arm is started again. Both follow from the record alone."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,9 @@ from twinrun.verdicts import Verdict
 
 Judgement = tuple[Verdict, str]
 
+_DEATHS = ("did_not_start", "crashed")
+_NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -22,6 +26,9 @@ class Findings:
     against_reference: Sequence[Delta] = ()
     exercise: Exercise | None = None
     """None when there is no patch."""
+    differ_by_patch_alone: bool = False
+    doubts: Sequence[str] = ()
+    """From suites that could not decide, and that saw something which the others may not."""
     collapse_is_shared: bool = False
     """Stock's answers count as collapsed, yet are not clearly worse than those of the other arm."""
 
@@ -45,7 +52,7 @@ def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | Non
     # Stock has to fail twice for a patch to get the credit.
     if role == "before" and expect is None:
         return True
-    return _cause(last) == "unknown" and last.failure in ("did_not_start", "crashed")
+    return _cause(last) == "unknown" and last.failure in _DEATHS
 
 
 def teaches_nothing(arm: ArmResult, expect: Expect | None) -> bool:
@@ -62,9 +69,13 @@ def judge(findings: Findings) -> Judgement:
         return Verdict.ERROR, reason
     if after.failure and before.failure:
         return Verdict.STILL_BROKEN, f"Both arms fail. After: {_line(after)}"
+    if after.failure and any(_fail_alike(attempt, after) for attempt in before.attempts):
+        return Verdict.UNDECIDED, (
+            f"After fails, but so did one start of before: {_line(after)} More runs would decide it."
+        )
     if after.failure:
         return Verdict.BROKE, f"Before is sound, and after fails: {_line(after)}"
-    if short := [d for d in findings.against_reference if d.high is not None and d.high < -(d.margin or 0)]:
+    if short := [d for d in findings.against_reference if all(_too_far(d))]:
         return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {_moved(short)}."
     if worse := _deciding(findings, Verdict.REGRESSED):
         return Verdict.REGRESSED, f"Worse beyond noise: {_moved(worse)}."
@@ -113,6 +124,10 @@ def _after_a_failure(findings: Findings) -> Judgement:
     failed = f"Before fails: {_line(before)}"
     if findings.collapse_is_shared:
         return Verdict.UNDECIDED, f"{failed} After is not clearly better. More questions would decide it."
+    if findings.exercise and not findings.exercise.imported and findings.differ_by_patch_alone:
+        return Verdict.UNDECIDED, (
+            f"{failed} After is sound, but never used a patched file, so the patch is not what changed."
+        )
     if target.probe:
         return Verdict.FIXED, f"{failed} After meets the probe's limits."
     if findings.arms.reference and findings.arms.reference.failure:
@@ -121,7 +136,7 @@ def _after_a_failure(findings: Findings) -> Judgement:
             Verdict.UNDECIDED,
             f"{failed} After serves, but the reference arm that was to judge it fails: {why}",
         )
-    if unsure := [d for d in findings.against_reference if d.low is None or d.low < -(d.margin or 0)]:
+    if unsure := [d for d in findings.against_reference if any(_too_far(d))]:
         return Verdict.UNDECIDED, (
             f"{failed} After serves, but may be too far below the reference arm: {_moved(unsure)}. "
             "More questions would decide it."
@@ -135,7 +150,7 @@ def _after_a_failure(findings: Findings) -> Judgement:
 
 def _both_sound(findings: Findings) -> Judgement:
     exercise = findings.exercise
-    if exercise and not exercise.exercised and not findings.target.control:
+    if exercise and exercise.exercised is False and not findings.target.control:
         return Verdict.UNDECIDED, (
             f"The target never exercised the patch: {exercise.note}. "
             "A checkpoint or arguments that reach the changed code would decide it."
@@ -144,11 +159,14 @@ def _both_sound(findings: Findings) -> Judgement:
         return Verdict.NO_HARM, "Both arms meet the probe's limits."
     if open_ := _deciding(findings, Verdict.UNDECIDED):
         return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
+    if findings.doubts:
+        return Verdict.UNDECIDED, " ".join(findings.doubts)
+    unproved = f" {exercise.note}" if exercise and exercise.exercised is None else ""
     if better := _deciding(findings, Verdict.IMPROVED):
-        return Verdict.IMPROVED, f"Better beyond noise: {_moved(better)}."
+        return Verdict.IMPROVED, f"Better beyond noise: {_moved(better)}.{unproved}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
-        return Verdict.NO_HARM, f"These losses are ruled out: {margins}."
+        return Verdict.NO_HARM, f"These losses are ruled out: {margins}.{unproved}"
     return Verdict.UNDECIDED, (
         "Both arms serve, but no suite here can show a loss. The `logprobs` suite would decide it."
     )
@@ -169,8 +187,28 @@ def _moved(deltas: Sequence[Delta]) -> str:
     return ", ".join(f"{d.suite} {phrases.change(d.delta, d.unit)} ({phrases.interval(d)})" for d in deltas)
 
 
+def _too_far(delta: Delta) -> list[bool]:
+    """For each end of the interval, whether it is a loss beyond the margin."""
+    if delta.low is None or delta.high is None:
+        return [True, False]
+    sign = 1 if delta.higher_is_better else -1
+    return [sign * end < -(delta.margin or 0) for end in (delta.low, delta.high)]
+
+
+def _fail_alike(attempt: Attempt, arm: ArmResult) -> bool:
+    one, other = attempt.diagnosis, arm.diagnosis
+    if one is None or other is None or one.cause == "infrastructure":
+        return False
+    if one.signature or other.signature:
+        return one.signature == other.signature
+    return _NUMBERS.sub("", one.line or "") == _NUMBERS.sub("", other.line or "")
+
+
 def _is_expected(failed: ArmResult | Attempt, expect: Expect | None) -> bool:
     if expect is None or failed.diagnosis is None:
+        return False
+    # A slow start or too little memory is not the bug that a target means by a kind of death alone.
+    if expect.message is None and failed.failure in _DEATHS and _cause(failed) == "config":
         return False
     return expect.failure in (None, failed.failure) and (expect.message or "") in (
         failed.diagnosis.line or ""

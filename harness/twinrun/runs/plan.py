@@ -16,6 +16,7 @@ from twinrun.results import PatchRecord, Role
 from twinrun.runs.request import Request
 from twinrun.runs.workplace import Workplace
 from twinrun.targets import Override, Target, suite_keys
+from twinrun.text import typed_path
 
 # The process runtime needs no image.
 _INSTALLED = "installed"
@@ -56,6 +57,9 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
     _check_form(request)
     fix = load_fix(request.fix) if request.fix else None
     targets = [_adjusted(target, request) for target in _chosen_targets(fix, request)]
+    usable = {key for target in targets for spec in target.suites for key in suite_keys(spec.name)}
+    if idle := sorted(set(request.protocol.model_dump(exclude_none=True)) - usable):
+        raise BadInput(f"--{idle[0].replace('_', '-')} means nothing to any suite of this run.")
     patch, record, image = _patch(fix, request, workplace)
     image = image or (_INSTALLED if workplace.runtime == "process" else None)
     planned = [_target_plan(target, image, request) for target in targets]
@@ -141,7 +145,7 @@ def _patch(
         )
         named = request.image or request.before.image or workplace.runtime == "process"
         return patch, record, None if named else commit_image(pull, workplace.commit_image)
-    paths = fix.patch_paths if fix else [Path(name).expanduser() for name in request.patch]
+    paths = fix.patch_paths if fix else [typed_path(name) for name in request.patch]
     if not paths:
         return None, None, None
     patch = read_patch(paths)
@@ -185,6 +189,10 @@ def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[Ar
         env |= override.env
     if env.pop("VLLM_API_KEY", None) is not None:
         removed.append("VLLM_API_KEY")
+    if "CUDA_VISIBLE_DEVICES" in env:
+        raise BadInput(
+            "twinrun chooses the arms' GPUs. To narrow its choice, set CUDA_VISIBLE_DEVICES on twinrun."
+        )
     if image is None:
         raise BadInput(f"The {role} arm has no image. Give --image or --{role}.")
     if target.probe:

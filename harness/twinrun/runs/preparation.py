@@ -49,6 +49,7 @@ class Prepared:
     suites: Sequence[Suite]
     probe: Probe | None
     notes: Sequence[str]
+    differ_by_patch_alone: bool
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,11 @@ class _Preparer:
         else:
             specs = [self._located(spec) for spec in target.suites]
             suites = build_suites(specs, gsm8k_dir=self._workplace.gsm8k_dir, say=self._say)
-        arms = {role: self._arm(arm, builds[role], gpus[role]) for role, arm in plan.arms.items()}
+        _check_floors(suites)
+        if "reference" in builds and not any(map(_has_a_score, suites)):
+            notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")
+            del builds["reference"]
+        arms = {role: self._arm(plan.arms[role], build, gpus[role]) for role, build in builds.items()}
         if target.inspect:
             notes += _inspect(list(arms.values()))
         alike = arms["before"].identity == arms["after"].identity
@@ -108,7 +113,7 @@ class _Preparer:
             build = self._runtime.patched(builds["after"], {change.path: change.after for change in changes})
             arms["after"] = replace(arms["after"], build=build)
             notes += [] if alike else ["The arms differ by more than the patch."]
-        return Prepared(plan, arms, changes, suites, probe, list(dict.fromkeys(notes)))
+        return Prepared(plan, arms, changes, suites, probe, list(dict.fromkeys(notes)), alike)
 
     def _gpus(self, plan: TargetPlan) -> dict[Role, list[Gpu]]:
         """The arms take turns on the same GPUs."""
@@ -119,7 +124,9 @@ class _Preparer:
         present = [] if unwanted or (not required and (for_cpu or plan.target.probe)) else find_gpus()
         if unwanted or not (present or required):
             return {role: [] for role in plan.arms}
-        counts = {role: needs.gpus or server_args.gpus_needed(arm.args) for role, arm in plan.arms.items()}
+        counts = {
+            role: max(needs.gpus or 0, server_args.gpus_needed(arm.args)) for role, arm in plan.arms.items()
+        }
         chosen = choose_gpus(present, max(counts.values()), needs)
         return {role: chosen[:count] for role, count in counts.items()}
 
@@ -159,6 +166,16 @@ def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
         )
     notes += application.skipped
     return list(application.changes)
+
+
+def _has_a_score(suite: Suite) -> bool:
+    return not suite.spec.informational and any(metric.tolerance is None for metric in suite.metrics)
+
+
+def _check_floors(suites: Sequence[Suite]) -> None:
+    for suite in suites:
+        if suite.spec.floor is not None and any(m.primary and not m.higher_is_better for m in suite.metrics):
+            raise BadInput(f"Lower is better in {suite.name}, so it can have no floor.")
 
 
 def _inspect(arms: Sequence[PreparedArm]) -> list[str]:

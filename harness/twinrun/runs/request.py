@@ -23,6 +23,7 @@ class Protocol(Value):
     fixed_shots: bool | None = None
     long_tokens: int | None = Field(None, ge=16)
     tolerance: float | None = Field(None, gt=0)
+    metric: Text | None = None
     floor: float | None = Field(None, ge=0, le=1)
 
 

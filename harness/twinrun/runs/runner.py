@@ -107,6 +107,8 @@ class Runner:
             deltas=deltas,
             against_reference=list(self._against_reference(prepared, inquiries)),
             exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
+            differ_by_patch_alone=prepared.differ_by_patch_alone,
+            doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
             collapse_is_shared=collapsed and _is_shared(inquiries),
         )
 
@@ -160,7 +162,11 @@ def _exercise_notes(findings: Findings, reason: str) -> list[str]:
     exercise = findings.exercise
     if exercise is None or exercise.note is None or exercise.note in reason:
         return []
-    return [exercise.note if exercise.exercised else f"This target did not reach the patch: {exercise.note}."]
+    return [
+        exercise.note
+        if exercise.exercised is not False
+        else f"This target did not reach the patch: {exercise.note}."
+    ]
 
 
 def _not_run(target: Unprepared) -> TargetResult:

@@ -50,7 +50,10 @@ class Turns:
         return arm if any(self._further(arm, inquiry) for inquiry in self.inquiries) else None
 
     def _further(self, arm: Arm, inquiry: Inquiry) -> Ask | None:
-        """Once one suite has regressed, nothing that another could add would change the verdict."""
+        if arm.role != "before" and self.arms["before"].failure:
+            # A patch gets no credit for surviving less than what stock failed under.
+            return inquiry.as_before_was() if arm.role == "after" else None
+        # Once one suite has regressed, nothing that another could add would change the verdict.
         if any(other.regressed for other in self.inquiries):
             return None
         return inquiry.further(arm.role, arm.start_s or 0)
@@ -77,8 +80,6 @@ class Turns:
         for inquiry in self.inquiries:
             if (ask := inquiry.first(arm.role)) and (failure := self._pass(arm, client, inquiry, ask)):
                 return failure
-        if arm.role != "before" and self.arms["before"].failure:
-            return None
         for inquiry in self.inquiries:
             while ask := self._further(arm, inquiry):
                 if failure := self._pass(arm, client, inquiry, ask):

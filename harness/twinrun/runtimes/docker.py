@@ -66,7 +66,7 @@ class DockerRuntime:
                 digest=found.id,
                 base_digest=next(iter(found.attrs.get("RepoDigests") or []), found.id),
                 commit=found.labels.get("ai.vllm.build.commit"),
-                notes=json.loads(found.labels.get("twinrun.notes", "[]")),
+                notes=[*json.loads(found.labels.get("twinrun.notes", "[]")), *_age(image, found)],
             )
             with self._finished_job(build, jobs.survey(paths, distributions)) as container:
                 return jobs.surveyed(build, containers.events_of(container))
@@ -112,7 +112,11 @@ class DockerRuntime:
             with suppress(ImageNotFound):
                 return self._engine.images.get(image)
             self._say(f"Pulling {image}")
-            return self._engine.images.pull(image)
+            # The SDK's own `pull` drops the errors that arrive after the reply has begun.
+            for event in self._engine.api.pull(image, stream=True, decode=True):
+                if "error" in event:
+                    raise Unreachable(f"Pulling {image} failed: {event['error']}")
+            return self._engine.images.get(image)
         except APIError as error:
             said = str(error.explanation).rstrip(".")
             if error.status_code in (400, 404) or "reference" in said:
@@ -184,6 +188,12 @@ class _RunningContainer:
         with self._log.open("ab", buffering=0) as file, suppress(NodeFault), engine_faults("pass on a log"):
             for chunk in stream:
                 file.write(chunk)
+
+
+def _age(name: str, image: Image) -> list[str]:
+    if not name.endswith((":nightly", ":latest")):
+        return []
+    return [f"{name} moves. This machine's copy was built on {image.attrs['Created'][:10]}."]
 
 
 def _options(launch: Launch, api_key: str) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from twinrun.local.environments import local_environment
 from twinrun.runtimes import jobs
 from twinrun.runtimes.base import Build, Event, Files, Launch, Running
 from twinrun.runtimes.interrupts import uninterrupted
+from twinrun.text import typed_path
 
 # The keys of these caches do not cover every source file, so a shared one could hide a patch.
 _COMPILE_CACHES = (
@@ -114,7 +115,7 @@ class ProcessRuntime:
             made = local_environment(image, self._cache, self._say)
             return _Installation(made.python, made.env), made.notes
         if image.startswith(("/", ".", "~")) or Path(image, "bin", "python").is_file():
-            path = Path(image).expanduser().absolute()
+            path = typed_path(image).absolute()
             python = path / "bin" / "python" if path.is_dir() else path
             if not (python.is_file() and os.access(python, os.X_OK)):
                 raise BadInput(f"{image} is neither a virtual environment nor a Python.")

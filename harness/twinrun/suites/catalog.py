@@ -26,6 +26,7 @@ from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.local import problems
 from twinrun.suites import gsm8k
 from twinrun.targets import SuiteSpec
+from twinrun.text import typed_path
 
 _SHIPPED = Path(lm_eval.tasks.__file__).parent
 _GSM8K_FILE = _SHIPPED / "gsm8k" / "gsm8k.yaml"
@@ -104,7 +105,7 @@ def _find(name: str) -> tuple[Any, dict[str, Any]]:
     if name in ("gsm8k", problems.NAME):
         return bare, load_yaml(_GSM8K_FILE)
     if name.endswith((".yaml", ".yml")) or "/" in name:
-        path = Path(name).expanduser()
+        path = typed_path(name)
         if not path.is_file():
             raise BadInput(f"The task file {name} does not exist.")
         _refuse_unsafe(name, load_yaml(path, resolve_func=False).get("unsafe_code"))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from twinrun.errors import BadInput, Unreachable
-from twinrun.text import MIB, read_text
+from twinrun.text import MIB, read_text, typed_path
 
 REPOSITORY = "openai/gsm8k"
 _HUB_FILES = {split: f"main/{split}-00000-of-00001.parquet" for split in ("train", "test")}
@@ -33,7 +33,7 @@ def load(folder: Path | None) -> Splits:
 def at_hand(folder: Path | None) -> Splits | None:
     """The problems, if they can be had without the network."""
     if folder is not None:
-        return _read_folder(folder.expanduser())
+        return _read_folder(typed_path(folder))
     from huggingface_hub import try_to_load_from_cache
 
     paths = {

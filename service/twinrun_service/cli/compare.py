@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, stdout
+from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stdout
 
 _OUTPUT = "lm-eval's output folder, or one samples or results file."
 
@@ -52,7 +52,7 @@ def compare(
     if as_json:
         print_json(found.model_dump(mode="json"))
     elif markdown:
-        print(markdown_report.comparison(found.verdict, found.deltas, found.notes))
+        print_text(markdown_report.comparison(found.verdict, found.deltas, found.notes))
     else:
         stdout.print(terminal.comparison(found.verdict, found.deltas, found.notes))
     raise typer.Exit(found.verdict.exit_code)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
+from twinrun.text import typed_path
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 
 if TYPE_CHECKING:
@@ -34,9 +35,9 @@ def check(
     """Apply a patch to the packages in a folder without changing them. Exits 1 unless it applies."""
     from twinrun.patches import Status, apply_to_folder, write_changes
 
-    application = apply_to_folder(_load_patch(fix), source.expanduser())
+    application = apply_to_folder(_load_patch(fix), typed_path(source))
     if output:
-        write_changes(application.changes, output.expanduser(), source.expanduser())
+        write_changes(application.changes, typed_path(output), typed_path(source))
     if json:
         print_json(_document(application))
     else:
@@ -104,7 +105,7 @@ def new(
         raise BadInput(
             "Give the stock image that the patch is for, such as `--image vllm/vllm-openai:v0.29.0`."
         )
-    fix = write_draft(draft, folder.expanduser(), model)
+    fix = write_draft(draft, typed_path(folder), model)
     if json:
         print_json({"folder": str(fix.folder), "image": fix.file.image, "skipped": draft.patch.skipped})
         return
@@ -116,7 +117,7 @@ def _load_patch(reference: str) -> "Patch":
     from twinrun.fixes import FIX_FILE, load_fix
     from twinrun.patches import read_patch
 
-    path = Path(reference).expanduser()
+    path = typed_path(reference)
     is_file = path.exists() and not path.is_dir()
     if path.name != FIX_FILE and (
         is_file or (path.suffix in (".diff", ".patch", ".yaml") and not path.is_dir())

@@ -8,7 +8,7 @@ import typer
 from twinrun.errors import BadInput
 from twinrun.reports import markdown, terminal
 from twinrun.results import RunResult
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, stdout
+from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stdout
 from twinrun_service.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def show(
     with open_database(settings) as engine:
         run = Store(engine).run(run_id)
         for sample in Store(engine).samples(run.id) if samples else ():
-            print(sample.model_dump_json())
+            print_text(sample.model_dump_json())
     if not samples:
         print_run(run, settings, as_json=as_json, as_markdown=as_markdown)
 
@@ -67,7 +67,7 @@ def print_run(
         print_json(run.model_dump(mode="json"))
     elif as_markdown:
         with open_database(settings) as engine:
-            print(markdown.comment(run, list(_lost_answers(Store(engine), run))), end="")
+            print_text(markdown.comment(run, list(_lost_answers(Store(engine), run))))
     else:
         stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
 

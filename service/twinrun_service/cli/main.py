@@ -1,11 +1,12 @@
 """The entry point: lists the commands, and turns an explained error into one message and an exit code."""
 
+import errno
 import signal
 import sys
 
 import typer
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import BadInput, TwinrunError
 from twinrun.reports.phrases import printable
 from twinrun_service.cli import fix
 from twinrun_service.cli.compare import compare
@@ -15,6 +16,8 @@ from twinrun_service.cli.history import runs, show
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.output import stderr
 from twinrun_service.cli.run import run
+
+_BAD_PATH = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.ELOOP)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -43,6 +46,9 @@ def main() -> None:
     except TwinrunError as error:
         stderr.print(printable(f"error: {error}"), soft_wrap=True)
         sys.exit(error.exit_code)
+    except OSError as error:
+        stderr.print(printable(f"error: {error}"), soft_wrap=True)
+        sys.exit(BadInput.exit_code if error.errno in _BAD_PATH else TwinrunError.exit_code)
     except Exception:
         # Python's own exit code would be 1, which callers read as a verdict against the patch.
         stderr.print_exception()

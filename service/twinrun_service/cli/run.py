@@ -54,6 +54,7 @@ def run(
     fixed_shots: Annotated[bool | None, _option(_SUITES, "The same examples in every prompt.")] = None,
     concurrency: Annotated[int | None, _option(_SUITES, "Requests at once.")] = None,
     floor: Annotated[float | None, _option(_SUITES, "An arm that scores less fails.")] = None,
+    metric: Annotated[str | None, _option(_SUITES, "The task's metric that decides.")] = None,
     long_tokens: Annotated[int | None, _option(_SUITES, "The length of logprobs' long texts.")] = None,
     tolerance: Annotated[float | None, _option(_SUITES, "The nats a token that rounding explains.")] = None,
     before_model: Annotated[str | None, _option(_ARM, "Another checkpoint.")] = None,
@@ -85,7 +86,7 @@ def run(
         "protocol": {
             **dict(limit=limit, chat=chat, thinking=thinking, max_tokens=max_tokens, shots=shots),
             **dict(fixed_shots=fixed_shots, concurrency=concurrency, floor=floor),
-            **dict(long_tokens=long_tokens, tolerance=tolerance),
+            **dict(metric=metric, long_tokens=long_tokens, tolerance=tolerance),
         },
         "before": _override(before, before_model, before_revision, before_args, before_env),
         "after": _override(after, after_model, after_revision, after_args, after_env),

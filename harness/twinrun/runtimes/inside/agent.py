@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,15 @@ def rewrite(job: dict[str, Any]) -> None:
             file.chmod(mode)
 
 
+def vllm_command() -> list[str]:
+    """The `vllm` script, which vllm-omni replaces, under this Python whichever its first line names."""
+    folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts"), os.getenv("PATH", "")]
+    script = shutil.which("vllm", path=os.pathsep.join(folders))
+    if script and b"import " in Path(script).read_bytes():
+        return [sys.executable, script]
+    return [sys.executable, "-m", "vllm.entrypoints.cli.main"]
+
+
 def launch(job: dict[str, Any]) -> None:
     files = {path: content(path) for path in job["watch"]}
     report({"read_back": {p: None if d is None else hashlib.sha256(d).hexdigest() for p, d in files.items()}})
@@ -88,12 +98,7 @@ def launch(job: dict[str, Any]) -> None:
     # vLLM starts helpers with `python -m`, which would prefer a source checkout in the working folder.
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ["PYTHONUNBUFFERED"] = "1"
-    if job["probe"]:
-        command = [sys.executable, str(HERE / "probe.py")]
-    elif script := shutil.which("vllm", path=str(Path(sys.executable).parent)) or shutil.which("vllm"):
-        command = [script, *job["args"]]
-    else:
-        command = [sys.executable, "-m", "vllm.entrypoints.cli.main", *job["args"]]
+    command = [sys.executable, str(HERE / "probe.py")] if job["probe"] else [*vllm_command(), *job["args"]]
     os.execv(command[0], command)
 
 

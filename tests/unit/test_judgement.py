@@ -1,0 +1,51 @@
+"""Records that contradict the verdict which they seem to call for."""
+
+import pytest
+
+from tests.records import DELTA
+from twinrun.proof import Exercise
+from twinrun.results import ArmResult, Arms, Attempt
+from twinrun.runs.judgement import Findings, judge
+from twinrun.targets import Target
+
+CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "illegal memory access at 0x7f00"}}
+OTHER_CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "no attribute size"}}
+SLOW = {"failure": "did_not_start", "diagnosis": {"cause": "config", "signature": "start-timeout"}}
+
+
+def arm(*starts):
+    attempts = [Attempt(number=1, start_s=1, duration_s=100, **start) for start in starts]
+    return ArmResult(image="i", status="failed" if starts[-1] else "sound", attempts=attempts, **starts[-1])
+
+
+def verdict(before, after, expect=None, **findings):
+    arms = Arms(before=arm(*before), after=arm(*after))
+    return judge(Findings(Target(name="t", expect=expect), arms, **findings))[0]
+
+
+@pytest.mark.parametrize(("earlier", "expected"), [(CRASH, "undecided"), (OTHER_CRASH, "broke")])
+def test_a_crash_that_stock_had_too_is_not_the_patchs(earlier, expected):
+    assert verdict([earlier, {}], [CRASH]) == expected
+
+
+def test_a_slow_start_does_not_reproduce_a_bug():
+    assert verdict([SLOW], [{}], expect={"failure": "did_not_start"}) == "not_reproduced"
+
+
+@pytest.mark.parametrize(("imported", "expected"), [(False, "undecided"), (True, "fixed")])
+def test_a_patch_that_was_never_loaded_fixed_nothing(imported, expected):
+    exercise = Exercise(False, "", imported=imported)
+    assert verdict([CRASH, CRASH], [{}], exercise=exercise, differ_by_patch_alone=True) == expected
+
+
+@pytest.mark.parametrize(("higher_is_better", "expected"), [(True, "fixed"), (False, "still_broken")])
+def test_the_reference_knows_which_way_is_better(higher_is_better, expected):
+    rise = DELTA.model_copy(update=dict(low=0.8, high=0.95, margin=0.03, higher_is_better=higher_is_better))
+    assert verdict([CRASH, CRASH], [{}], against_reference=[rise]) == expected
+
+
+def test_the_reason_admits_that_the_patch_may_not_have_run():
+    arms = Arms(before=arm({}), after=arm({}))
+    deltas = [DELTA.model_validate(DELTA.model_dump() | {"verdict": "no_harm"})]
+    found, reason = judge(Findings(Target(name="t"), arms, deltas, exercise=Exercise(None, "Not known.")))
+    assert (found, reason.endswith("Not known.")) == ("no_harm", True)

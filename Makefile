@@ -23,7 +23,7 @@ lint: $(READY)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group dev --output-file requirements.lock
+		pyproject.toml --extra audio --group dev --output-file requirements.lock
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

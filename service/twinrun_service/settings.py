@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     cache: Folder = Field(default_factory=lambda: _standard_folder("XDG_CACHE_HOME", "~/.cache"))
     database_url: SecretStr | None = None
     gsm8k_dir: Folder | None = None
+    whisper: str | None = None
     runtime: Literal["docker", "process"] = "docker"
     start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
     request_timeout: float = Field(600, gt=0, le=_WEEK_S)

@@ -1,0 +1,39 @@
+"""Score one clip of speech along its time axis. Importing this needs nothing from `twinrun[audio]`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from twinrun.listening.audio import NotAudio
+from twinrun.listening.judge import Judge, open_judge
+from twinrun.listening.results import FALSE_ALARM_RATE, Fault, JudgeRecord, Kind, Listening, Window
+
+__all__ = [
+    "FALSE_ALARM_RATE",
+    "Fault",
+    "Judge",
+    "JudgeRecord",
+    "Kind",
+    "Listening",
+    "NotAudio",
+    "Window",
+    "listen",
+    "open_judge",
+]
+
+
+def listen(
+    audio: Path,
+    judge: Judge,
+    *,
+    text: str | None,
+    language: str | None,
+    capped: bool = False,
+    seams: Sequence[float] = (),
+) -> Listening:
+    """Raises `NotAudio`. An empty, cut or silent clip is a result with a fault.
+
+    `text` is what was meant to be said, and `language` a code such as `en`, detected when None.
+    `capped` says that the clip ended at a requested limit, so that the rest of the text was not due.
+    `seams` are the seconds at which the chunks of a stream were joined.
+    """
+    raise NotImplementedError

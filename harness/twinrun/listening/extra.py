@@ -1,0 +1,14 @@
+"""The libraries that only `twinrun[audio]` installs."""
+
+from importlib.util import find_spec
+
+from twinrun.errors import BadInput
+
+_MODULES = ("faster_whisper", "jiwer", "onnxruntime", "soundfile", "soxr", "speechmos")
+
+
+def require_audio_extra() -> None:
+    if missing := [name for name in _MODULES if find_spec(name) is None]:
+        raise BadInput(
+            f"Scoring audio needs {', '.join(missing)}. Install the extra: pip install 'twinrun[audio]'"
+        )

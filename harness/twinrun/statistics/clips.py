@@ -1,0 +1,44 @@
+"""Exact tests on how many of an arm's clips are damaged. The clip is the unit."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from scipy import special
+
+CLIPS = 32
+"""An arm's clips, unless the suite has a `limit`."""
+
+# The rest of the false-alarm budget is for the paired test of the clips' quality.
+_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Tally:
+    damaged: int
+    clips: int
+
+
+def decays(arm: Tally, other: Tally | None = None, *, false_alarm_rate: float, alpha: float) -> bool:
+    """Whether more clips are damaged than the judge's false alarms explain, and than on the other arm.
+
+    `alpha` is the run's. Alone the test is binomial, and against another arm it is also Fisher's. The same
+    prompt and seed need not give the same audio, so pairing the counts would only cost power.
+    """
+    if arm.damaged < 2 or special.bdtrc(arm.damaged - 1, arm.clips, false_alarm_rate) > _SHARE * alpha:
+        return False
+    return other is None or _fisher(arm, other) <= _SHARE * alpha
+
+
+def fewest(alpha: float) -> int:
+    """The clips that an arm needs before even all against none can decide."""
+    return next(n for n in itertools.count(2) if _fisher(Tally(n, n), Tally(0, n)) <= _SHARE * alpha)
+
+
+def _fisher(arm: Tally, other: Tally) -> float:
+    """The chance that this many of all the damaged clips, or more, fall to the arm."""
+    total = arm.damaged + other.damaged
+    ways = (
+        math.comb(arm.clips, k) * math.comb(other.clips, total - k) for k in range(arm.damaged, total + 1)
+    )
+    return sum(ways) / math.comb(arm.clips + other.clips, total)

@@ -27,6 +27,8 @@ _NOT_FINITE = "a log-probability is not finite"
 _CLAMPED = -9999.0
 
 _Result = TypeVar("_Result")
+Upload = tuple[str, bytes]
+"""A file's name and content."""
 
 
 class RequestFailed(Inconclusive):
@@ -143,14 +145,33 @@ class Client:
             raise RequestFailed(f"/v1/completions gave {len(scored.tokens)} tokens in place of {count}")
         return scored
 
-    def _request(self, path: str, body: dict[str, Any] | None, read: Callable[[Any], _Result]) -> _Result:
+    def post(
+        self, path: str, body: dict[str, Any], read: Callable[[bytes], _Result], file: Upload | None = None
+    ) -> _Result:
+        """`read` gets the reply as it came. With a `file`, the request is a form."""
+        return self._request(path, body, read, raw=True, file=file)
+
+    def brief(self, said: object) -> str:
+        """What a server said, fit for a message."""
+        text = str(said).replace(self._api_key, "***") if self._api_key else str(said)
+        return re.sub(r"\s+", " ", text)[:_MAX_MESSAGE]
+
+    def _request(
+        self,
+        path: str,
+        body: dict[str, Any] | None,
+        read: Callable[[Any], _Result],
+        *,
+        raw: bool = False,
+        file: Upload | None = None,
+    ) -> _Result:
         timeout = self._timeout if body else min(self._timeout, _LOOKUP_TIMEOUT_S)
         pauses = iter(_PAUSES)
         while True:
             if self._hung:
                 raise RequestFailed(f"The server answered nothing for {self._timeout:g} s")
             try:
-                reply = self._send(path, body and {**body, "model": self.model}, timeout)
+                reply = self._send(path, body and {**body, "model": self.model}, timeout, raw=raw, file=file)
                 self._last_answer = time.monotonic()
                 break
             except RequestFailed as failure:
@@ -162,7 +183,7 @@ class Client:
         try:
             return read(reply)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise RequestFailed(f"{path} gave a reply unlike vLLM's: {self._brief(reply)}") from error
+            raise RequestFailed(f"{path} gave a reply unlike vLLM's: {self.brief(reply)}") from error
 
     def _notice_a_hang(self) -> None:
         """Waiting out every retry of every request to a hung server would take hours."""
@@ -177,28 +198,37 @@ class Client:
     def _still_there_after(self, pause: float) -> bool:
         return self._alive() and not self._closed.wait(pause) and self._alive()
 
-    def _send(self, path: str, body: dict[str, Any] | None, timeout: float) -> object:
+    def _send(
+        self,
+        path: str,
+        body: dict[str, Any] | None,
+        timeout: float,
+        *,
+        raw: bool = False,
+        file: Upload | None = None,
+    ) -> object:
         options: openai.RequestOptions = {
             "timeout": openai.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_S))
         }
+        if file:
+            options["headers"] = {"Content-Type": "multipart/form-data"}
         try:
             if body is None:
                 return self._openai.get(path, cast_to=object, options=options)
-            return self._openai.post(path, cast_to=object, body=body, options=options)
+            files = [("file", file)] if file else None
+            return self._openai.post(
+                path, cast_to=bytes if raw else object, body=body, files=files, options=options
+            )
         except openai.APIStatusError as error:
             said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-            message = f"{path} answered HTTP {error.status_code}: {self._brief(said)}"
+            message = f"{path} answered HTTP {error.status_code}: {self.brief(said)}"
             raise RequestFailed(message, error.status_code) from error
         except openai.APITimeoutError as error:
             raise RequestFailed(f"{path} did not answer within {timeout:g} s") from error
         except openai.APIError as error:
-            raise RequestFailed(f"{path} did not answer: {self._brief(error.__cause__ or error)}") from error
+            raise RequestFailed(f"{path} did not answer: {self.brief(error.__cause__ or error)}") from error
         except ValueError as error:
             raise RequestFailed(f"{path} gave a reply that is not JSON") from error
-
-    def _brief(self, said: object) -> str:
-        text = str(said).replace(self._api_key, "***") if self._api_key else str(said)
-        return re.sub(r"\s+", " ", text)[:_MAX_MESSAGE]
 
 
 _WITH_LOGPROBS = {"temperature": 0, "seed": 1234, "logprobs": 1, "return_tokens_as_token_ids": True}
@@ -218,7 +248,7 @@ def _may_pass(failure: RequestFailed) -> bool:
     return not failure.non_finite and (status is None or status in (408, 429) or status >= 500)
 
 
-def _text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     if value is not None and not isinstance(value, str):
         raise TypeError("not text")
     # A JSON escape can hold half a surrogate pair, which no database or file would take.
@@ -227,14 +257,14 @@ def _text(value: object) -> str | None:
 
 def _read_completion(reply: Any) -> Reply:
     choice = reply["choices"][0]
-    return Reply(_text(choice["text"]), _text(choice.get("finish_reason")))
+    return Reply(as_text(choice["text"]), as_text(choice.get("finish_reason")))
 
 
 def _read_chat(reply: Any) -> Reply:
     choice = reply["choices"][0]
     message = choice["message"]
     reasoning = message.get("reasoning") or message.get("reasoning_content")
-    return Reply(_text(message.get("content")), _text(choice.get("finish_reason")), _text(reasoning))
+    return Reply(as_text(message.get("content")), as_text(choice.get("finish_reason")), as_text(reasoning))
 
 
 def _read_scored(reply: Any, *, echoed: bool) -> Scored:
@@ -258,5 +288,5 @@ def _read_scored(reply: Any, *, echoed: bool) -> Scored:
         best=[
             number(token if own >= max(top.values()) else max(top, key=top.get)) for token, own, top in rows
         ],
-        text=_text(choice["text"]) or "",
+        text=as_text(choice["text"]) or "",
     )

@@ -10,6 +10,10 @@ class Metric(Value):
     higher_is_better: bool = True
     tolerance: float | None = None
     """None for a score between 0 and 1. For an unbounded metric, the change that rounding can explain."""
+    unit: str = "nats"
+    """Of a metric with a tolerance."""
+    margin: float | None = None
+    """Replaces the run's, for a score that too few questions measure to rule out so small a loss."""
 
 
 class Delta(Value):

@@ -10,6 +10,7 @@ FailureKind = Literal[
     "did_not_start",
     "crashed",
     "collapsed",
+    "decayed",
     "below_floor",
     "missed_limit",
     "cut_off",

@@ -20,6 +20,7 @@ Environment = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0
 # Names become parts of file names.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
 Text = Annotated[str, StringConstraints(min_length=1)]
+Language = Annotated[str, StringConstraints(pattern=r"^[a-z]{2,3}$")]
 
 
 class Hardware(Value):
@@ -72,10 +73,13 @@ class Limit(Value):
 def suite_keys(name: str) -> set[str]:
     """The keys of `SuiteSpec` that mean something to this suite."""
     for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
+    for_audio = {"informational", "limit", "concurrency", "tolerance", "chat", "data", "language"}
     return {
         "loads": {"chat"},
         "logprobs": {"informational", "limit", "concurrency", "tolerance", "long_tokens"},
         "probe": {"script", "releases", "limits"},
+        "speech": {*for_audio, "seconds", "stream", "voice", "audio_tokens", "token_ms", "margin"},
+        "transcription": for_audio,
     }.get(name, {"informational", "limit", "concurrency", *for_tasks})
 
 
@@ -83,7 +87,7 @@ class SuiteSpec(Value):
     """A suite and its protocol. What is left out is the task's own default."""
 
     name: Text
-    """`loads`, `logprobs`, `probe`, or an lm-eval task by name or by file."""
+    """`loads`, `logprobs`, `speech`, `transcription`, `probe`, or an lm-eval task by name or by file."""
     informational: bool = False
     limit: int | None = Field(None, ge=1)
     concurrency: int = Field(32, ge=1, le=4096)
@@ -96,6 +100,15 @@ class SuiteSpec(Value):
     fixed_shots: bool = False
     tolerance: float | None = Field(None, gt=0)
     long_tokens: int | None = Field(None, ge=16)
+    data: Text | None = None
+    language: Language | None = None
+    seconds: float | None = Field(None, ge=10, le=3600)
+    """For speech: the length under test, which a clip has to reach to count as sound."""
+    stream: bool = False
+    voice: Text | None = None
+    audio_tokens: int | None = Field(None, ge=1)
+    token_ms: float | None = Field(None, gt=0)
+    margin: float | None = Field(None, gt=0, lt=1)
     script: Text | None = None
     releases: dict[str, str] = Field(default_factory=dict)
     """For a probe: the versions of each package for which it is valid, such as `vllm: ==0.11.0`."""
@@ -112,6 +125,8 @@ class SuiteSpec(Value):
             raise ValueError(f"`{unused[0]}` means nothing to the suite `{self.name}`")
         if self.name == "probe" and not (self.script and self.releases and self.limits):
             raise ValueError("a probe needs `script`, `releases` and `limits`")
+        if self.name == "transcription" and not self.data:
+            raise ValueError("transcription needs `data`: a folder of recordings, or a data set on the hub")
         if self.thinking is not None and not self.chat:
             raise ValueError("`thinking` needs `chat: true`")
         return self

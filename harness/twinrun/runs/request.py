@@ -25,6 +25,12 @@ class Protocol(Value):
     tolerance: float | None = Field(None, gt=0)
     metric: Text | None = None
     floor: float | None = Field(None, ge=0, le=1)
+    data: Text | None = None
+    language: Text | None = None
+    seconds: float | None = None
+    stream: bool | None = None
+    voice: Text | None = None
+    audio_tokens: int | None = None
 
 
 class Request(Value):

@@ -84,7 +84,7 @@ class Look:
             better=int((self.gains > 0).sum()),
             verdict=self.verdict,
             higher_is_better=metric.higher_is_better,
-            unit="fraction" if self._bounded else "value" if metric.tolerance is None else "nats",
+            unit="fraction" if self._bounded else "value" if metric.tolerance is None else metric.unit,
             margin=self.margin,
             confidence=1 - self._alpha,
             passes_before=pairs.before.count,

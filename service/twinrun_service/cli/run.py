@@ -20,6 +20,7 @@ def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> A
 
 
 _WHAT, _SERVER, _SUITES, _ARM, _RULE = "What to compare", "Both servers", "Suites", "One arm", "Verdict"
+_AUDIO = "Audio suites"
 
 
 def run(
@@ -45,7 +46,9 @@ def run(
         bool, _option(_SERVER, "Serve a checkpoint with problems.", "--no-inspect")
     ] = False,
     runtime: Annotated[str | None, _option(_SERVER, "docker or process.")] = None,
-    suite: Annotated[list[str] | None, _option(_SUITES, "loads, logprobs or an lm-eval task.")] = None,
+    suite: Annotated[
+        list[str] | None, _option(_SUITES, "loads, logprobs, speech, transcription or an lm-eval task.")
+    ] = None,
     limit: Annotated[int | None, _option(_SUITES, "Ask only the first questions.")] = None,
     chat: Annotated[bool | None, _option(_SUITES, "Ask by chat, not by completions.")] = None,
     thinking: Annotated[bool | None, _option(_SUITES, "Set the chat template's thinking.")] = None,
@@ -56,7 +59,13 @@ def run(
     floor: Annotated[float | None, _option(_SUITES, "An arm that scores less fails.")] = None,
     metric: Annotated[str | None, _option(_SUITES, "The task's metric that decides.")] = None,
     long_tokens: Annotated[int | None, _option(_SUITES, "The length of logprobs' long texts.")] = None,
-    tolerance: Annotated[float | None, _option(_SUITES, "The nats a token that rounding explains.")] = None,
+    tolerance: Annotated[float | None, _option(_SUITES, "The change in a score that is no loss.")] = None,
+    data: Annotated[str | None, _option(_AUDIO, "Recordings to transcribe, or texts to speak.")] = None,
+    language: Annotated[str | None, _option(_AUDIO, "What is spoken, as a code such as en.")] = None,
+    seconds: Annotated[float | None, _option(_AUDIO, "The length of speech under test.")] = None,
+    stream: Annotated[bool | None, _option(_AUDIO, "Ask for speech as a stream.")] = None,
+    voice: Annotated[str | None, _option(_AUDIO, "The model's speaker.")] = None,
+    audio_tokens: Annotated[int | None, _option(_AUDIO, "The longest speech, in tokens.")] = None,
     before_model: Annotated[str | None, _option(_ARM, "Another checkpoint.")] = None,
     after_model: Annotated[str | None, _option(_ARM, "Another checkpoint.")] = None,
     before_revision: Annotated[str | None, _option(_ARM, "Another revision.")] = None,
@@ -87,6 +96,8 @@ def run(
             **dict(limit=limit, chat=chat, thinking=thinking, max_tokens=max_tokens, shots=shots),
             **dict(fixed_shots=fixed_shots, concurrency=concurrency, floor=floor),
             **dict(metric=metric, long_tokens=long_tokens, tolerance=tolerance),
+            **dict(data=data, language=language, seconds=seconds, stream=stream, voice=voice),
+            "audio_tokens": audio_tokens,
         },
         "before": _override(before, before_model, before_revision, before_args, before_env),
         "after": _override(after, after_model, after_revision, after_args, after_env),

@@ -6,6 +6,7 @@ TwinrunError
     ├── PatchNotApplied
     ├── ProofFailed      an arm did not run the files that it should have
     ├── NodeFault        the Docker engine, a driver, a disk or a missing tool
+    │   └── NodeUnfit    the node is sound, but lacks the GPUs, image or folder that this target needs
     └── Unreachable      a registry, a hub, a package index or a server
 """
 
@@ -33,6 +34,10 @@ class ProofFailed(Inconclusive):
 
 
 class NodeFault(Inconclusive):
+    pass
+
+
+class NodeUnfit(NodeFault):
     pass
 
 

@@ -4,14 +4,15 @@ import csv
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from twinrun.errors import NodeFault
+from twinrun.errors import NodeFault, NodeUnfit
 from twinrun.targets import Hardware
 from twinrun.values import Value
 
 _FIELDS = "index,uuid,name,compute_cap,memory.total,memory.used,driver_version,mig.mode.current"
-_QUERY_TIMEOUT_S = 60
+QUERY = ("nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv")
+QUERY_TIMEOUT_S = 60
 # The driver frees a killed server's memory within seconds, but a large one can take a minute.
 _FREE_TIMEOUT_S = 120
 _SLACK_MIB = 512
@@ -52,9 +53,8 @@ def parse_gpus(reply: str) -> list[Gpu]:
 
 def find_gpus() -> list[Gpu]:
     """Those that CUDA_VISIBLE_DEVICES leaves, and none on a machine without `nvidia-smi`."""
-    command = ["nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv"]
     try:
-        reply = subprocess.run(command, capture_output=True, text=True, timeout=_QUERY_TIMEOUT_S)
+        reply = subprocess.run(QUERY, capture_output=True, text=True, timeout=QUERY_TIMEOUT_S)
     except FileNotFoundError:
         return []
     except subprocess.TimeoutExpired as error:
@@ -88,17 +88,15 @@ def choose_gpus(gpus: Sequence[Gpu], count: int, hardware: Hardware) -> list[Gpu
     if hardware.memory_gib:
         needs += f", {hardware.memory_gib:g} GiB each"
     has = ", ".join(f"{gpu.name} ({gpu.compute_capability:.1f})" for gpu in gpus) or "no GPU"
-    raise NodeFault(f"The target needs {needs}, and this machine has {has}.")
+    raise NodeUnfit(f"The target needs {needs}, and this machine has {has}.")
 
 
-def wait_until_freed(gpus: Sequence[Gpu]) -> None:
+def wait_until_freed(gpus: Sequence[Gpu], find: Callable[[], Sequence[Gpu]] = find_gpus) -> None:
     """Wait until these GPUs hold no more memory than they did when they were chosen."""
     allowed = {gpu.uuid: (gpu.used_mib or 0) + _SLACK_MIB for gpu in gpus}
     deadline = time.monotonic() + _FREE_TIMEOUT_S
     while allowed and (
-        busy := [
-            gpu for gpu in find_gpus() if gpu.uuid in allowed and (gpu.used_mib or 0) > allowed[gpu.uuid]
-        ]
+        busy := [gpu for gpu in find() if gpu.uuid in allowed and (gpu.used_mib or 0) > allowed[gpu.uuid]]
     ):
         if time.monotonic() > deadline:
             raise NodeFault(

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from twinrun.documents import explain
 from twinrun.errors import BadInput
+from twinrun.nodes import LOCAL, Nodes
 from twinrun.text import MIB, read_text, typed_path
 
 SETTINGS_FILE = "twinrun.toml"
@@ -31,6 +32,7 @@ class Settings(BaseSettings):
     gsm8k_dir: Folder | None = None
     whisper: str | None = None
     runtime: Literal["docker", "process"] = "docker"
+    nodes: Nodes = [LOCAL]
     start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
     request_timeout: float = Field(600, gt=0, le=_WEEK_S)
     endpoint_api_key: SecretStr | None = None

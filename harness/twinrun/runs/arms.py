@@ -9,7 +9,6 @@ from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
 from twinrun.failures import START_TIMEOUT, Diagnosis, Failure, FailureKind
-from twinrun.gpus import wait_until_freed
 from twinrun.results import ArmResult, Attempt, Role
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Progress, Workplace
@@ -83,7 +82,7 @@ class Arm:
         if self._runtime.starts_servers:
             self._progress.say(f"{self.label}: starting {launch.build.name}")
         try:
-            wait_until_freed(launch.gpus)
+            self._runtime.wait_until_freed(launch.gpus)
             with self._runtime.start(launch) as running:
                 try:
                     self.failure = work(running)

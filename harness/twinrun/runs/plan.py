@@ -201,7 +201,8 @@ def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[Ar
         if model is None:
             advice = "" if target.name == "default" else " Or run the fix's small targets with --local."
             raise BadInput(f"The target {target.name} has no checkpoint. Give --model.{advice}")
-        if not model.startswith(local.PREFIX) and is_folder_name(model):
+        # An absolute path is looked for on the node, which may be another machine.
+        if not model.startswith((local.PREFIX, "/")) and is_folder_name(model):
             checkpoint_folder(model)
         server_args.gpus_needed(args)
     return ArmPlan(image, model, revision, args, env), removed

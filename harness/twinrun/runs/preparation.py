@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twinrun import local, server_args
-from twinrun.checkpoints import Checkpoint, fetch_checkpoint
+from twinrun.checkpoints import Checkpoint
 from twinrun.errors import BadInput, Inconclusive, PatchNotApplied
-from twinrun.gpus import Gpu, choose_gpus, find_gpus
-from twinrun.inspection import inspect_checkpoint
-from twinrun.local.checkpoints import local_checkpoint
+from twinrun.gpus import Gpu, choose_gpus
 from twinrun.patches import FileChange, Patch, apply_patch
 from twinrun.results import Role
 from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
 from twinrun.runs.workplace import Workplace
-from twinrun.runtimes.base import Build, Runtime
+from twinrun.runtimes.base import Build, Disk, Runtime
 from twinrun.suites import Suite, build_suites
 from twinrun.suites.probe import Probe
 from twinrun.targets import SuiteSpec
@@ -72,18 +70,54 @@ def prepare(
     return targets
 
 
+def prepare_target(
+    plan: Plan, target: TargetPlan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
+) -> Prepared:
+    """Raises NodeFault when another node might do better; its subclass NodeUnfit when this one is sound."""
+    return _Preparer(plan, runtime, workplace, say).target(target)
+
+
+def gpus_wanted(target: TargetPlan) -> int | None:
+    """None stands for as many as the arguments need, if the node has GPUs at all."""
+    needs, images = target.target.hardware, [arm.image for arm in target.arms.values()]
+    if needs.gpus == 0 or any(image.lower().startswith(("http://", "https://")) for image in images):
+        return 0
+    if needs.gpus or needs.compute_capability or needs.memory_gib:
+        return max(_counts(target).values())
+    for_cpu = all(image.startswith(local.PREFIX) or "-cpu" in image for image in images)
+    return 0 if for_cpu or target.target.probe else None
+
+
+def place(target: TargetPlan, present: Sequence[Gpu]) -> dict[Role, list[Gpu]]:
+    """The arms take turns on the same GPUs. Raises NodeUnfit when these cannot serve the target."""
+    wanted = gpus_wanted(target)
+    if wanted == 0 or (wanted is None and not present):
+        return {role: [] for role in target.arms}
+    counts = _counts(target)
+    chosen = choose_gpus(present, max(counts.values()), target.target.hardware)
+    return {role: chosen[:count] for role, count in counts.items()}
+
+
+def _counts(target: TargetPlan) -> dict[Role, int]:
+    least = target.target.hardware.gpus or 0
+    return {role: max(least, server_args.gpus_needed(arm.args)) for role, arm in target.arms.items()}
+
+
 class _Preparer:
     def __init__(
         self, plan: Plan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
     ) -> None:
         self._plan, self._runtime, self._workplace, self._say = plan, runtime, workplace, say
         self._stock = functools.cache(runtime.stock)
-        self._checkpoint = functools.cache(self._fetch)
+        self._checkpoints: dict[tuple[str, str | None], Checkpoint] = {}
 
     def target(self, plan: TargetPlan) -> Prepared:
         """The steps that take least time to fail come first."""
         target, patch, notes = plan.target, self._plan.patch, list(plan.notes)
-        gpus = self._gpus(plan)
+        for arm in plan.arms.values():
+            if arm.model and self._runtime.starts_servers:
+                self._runtime.disk.check(arm.model)
+        gpus = place(plan, [] if gpus_wanted(plan) == 0 else self._runtime.gpus())
         probe = Probe.read(target.probe, self._plan.folder or Path()) if target.probe else None
         paths = tuple(patch.paths) if patch else ()
         distributions = ("vllm", *(probe.spec.releases if probe else ()))
@@ -102,8 +136,8 @@ class _Preparer:
             notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")
             del builds["reference"]
         arms = {role: self._arm(plan.arms[role], build, gpus[role]) for role, build in builds.items()}
-        if target.inspect:
-            notes += _inspect(list(arms.values()))
+        if target.inspect and self._runtime.starts_servers:
+            notes += _inspect(self._runtime.disk, list(arms.values()))
         alike = arms["before"].identity == arms["after"].identity
         if alike and not (changes or self._plan.null):
             raise BadInput(
@@ -115,21 +149,6 @@ class _Preparer:
             notes += [] if alike else ["The arms differ by more than the patch."]
         return Prepared(plan, arms, changes, suites, probe, list(dict.fromkeys(notes)), alike)
 
-    def _gpus(self, plan: TargetPlan) -> dict[Role, list[Gpu]]:
-        """The arms take turns on the same GPUs."""
-        needs = plan.target.hardware
-        required = bool(needs.gpus or needs.compute_capability or needs.memory_gib)
-        for_cpu = all(arm.image.startswith(local.PREFIX) or "-cpu" in arm.image for arm in plan.arms.values())
-        unwanted = needs.gpus == 0 or not self._runtime.starts_servers
-        present = [] if unwanted or (not required and (for_cpu or plan.target.probe)) else find_gpus()
-        if unwanted or not (present or required):
-            return {role: [] for role in plan.arms}
-        counts = {
-            role: max(needs.gpus or 0, server_args.gpus_needed(arm.args)) for role, arm in plan.arms.items()
-        }
-        chosen = choose_gpus(present, max(counts.values()), needs)
-        return {role: chosen[:count] for role, count in counts.items()}
-
     def _located(self, spec: SuiteSpec) -> SuiteSpec:
         """A task file that a fix names is in the fix's folder."""
         file = self._plan.folder and self._plan.folder / spec.name
@@ -138,7 +157,7 @@ class _Preparer:
 
     def _arm(self, plan: ArmPlan, build: Build, gpus: Sequence[Gpu]) -> PreparedArm:
         if build.models is None:
-            checkpoint = self._checkpoint(plan.model, plan.revision) if plan.model else None
+            checkpoint = self._checkpoint(plan.model, plan.revision, build) if plan.model else None
             return PreparedArm(plan, build, checkpoint, gpus)
         model = plan.model or (build.models[0] if len(build.models) == 1 else None)
         if model not in build.models:
@@ -146,10 +165,10 @@ class _Preparer:
             raise BadInput(f"{build.name} serves {offered}. Give one of those as --model.")
         return PreparedArm(replace(plan, model=model), build, None, gpus)
 
-    def _fetch(self, model: str, revision: str | None) -> Checkpoint:
-        if model.startswith(local.PREFIX):
-            model = str(local_checkpoint(model, self._workplace.cache, self._say))
-        return fetch_checkpoint(model, revision, self._say)
+    def _checkpoint(self, model: str, revision: str | None, build: Build) -> Checkpoint:
+        if (model, revision) not in self._checkpoints:
+            self._checkpoints[model, revision] = self._runtime.disk.fetch(model, revision, build)
+        return self._checkpoints[model, revision]
 
 
 def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
@@ -178,15 +197,13 @@ def _check_floors(suites: Sequence[Suite]) -> None:
             raise BadInput(f"Lower is better in {suite.name}, so it can have no floor.")
 
 
-def _inspect(arms: Sequence[PreparedArm]) -> list[str]:
+def _inspect(disk: Disk, arms: Sequence[PreparedArm]) -> list[str]:
     notes = []
     served = {(arm.checkpoint.folder, tuple(arm.plan.args)): arm for arm in arms if arm.checkpoint}
     for (folder, args), arm in served.items():
         name = arm.plan.model
-        found = inspect_checkpoint(
-            folder,
-            tensor_parallel=server_args.tensor_parallel(args),
-            expert_parallel=server_args.expert_parallel(args),
+        found = disk.inspect(
+            folder, arm.build, server_args.tensor_parallel(args), server_args.expert_parallel(args)
         )
         if found.problems:
             shown = [f"{problem.tensor}: {problem.message}" for problem in found.problems[:_PROBLEMS_SHOWN]]

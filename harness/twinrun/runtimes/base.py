@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from twinrun.checkpoints import Checkpoint
 from twinrun.gpus import Gpu
+from twinrun.inspection import Inspection
 
 Files = Mapping[str, bytes | None]
 """By path from the top-level package down. None stands for no file."""
@@ -62,12 +64,33 @@ class Running(Protocol):
         """What the agent and the witness have reported from inside."""
 
 
+class Disk(Protocol):
+    """Where checkpoints are. One that twinrun cannot see is read under the Python of `build`."""
+
+    def check(self, model: str) -> None:
+        """Refuse at once what can be told to be wrong without an image."""
+
+    def fetch(self, model: str, revision: str | None, build: Build) -> Checkpoint: ...
+
+    def inspect(
+        self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool
+    ) -> Inspection: ...
+
+
 class Runtime(Protocol):
     @property
     def name(self) -> str: ...
 
     @property
     def starts_servers(self) -> bool: ...
+
+    @property
+    def disk(self) -> Disk: ...
+
+    def gpus(self) -> list[Gpu]:
+        """The node's. Their UUIDs are unique within it."""
+
+    def wait_until_freed(self, gpus: Sequence[Gpu]) -> None: ...
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
         """Resolve an image, and read these files and these distributions' versions out of it."""

@@ -1,59 +1,56 @@
-"""The Docker engine, and containers that run one job of the agent and are then removed."""
+"""twinrun's containers on a node. Each runs one job of the agent and is then removed."""
 
 import io
-import os
 import tarfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
-from urllib.parse import urlsplit
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, NamedTuple
 
 import docker
-import requests
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 
-from twinrun.errors import BadInput, NodeFault
+from twinrun.nodes import Node
 from twinrun.runtimes import jobs
 from twinrun.runtimes.base import Event
+from twinrun.runtimes.engines import ANSWER_TIMEOUT_S, connect, engine_faults
 from twinrun.runtimes.interrupts import uninterrupted
 
 LABEL = "twinrun.run"
+OWNER_LABEL = "twinrun.owner"
 
 _JOB_FOLDER = "twinrun-job"
-# Storage drivers without a native diff walk a whole image to commit a container.
-_ENGINE_TIMEOUT_S = 900
+# Killing a server and deleting its layer takes longer than a listing.
+_REMOVE_TIMEOUT_S = 120
 
 
-def connect() -> docker.DockerClient:
-    host = os.environ.get("DOCKER_HOST", "")
-    if urlsplit(host).hostname not in (None, "localhost", "127.0.0.1", "::1"):
-        raise BadInput(
-            f"DOCKER_HOST names another machine ({host}), but checkpoints and ports are this one's. "
-            "Run twinrun on that machine."
-        )
-    try:
-        return docker.from_env(timeout=_ENGINE_TIMEOUT_S)
-    except DockerException as error:
-        why = "may not use the Docker socket" if "PermissionError" in str(error) else "found no Docker engine"
-        raise NodeFault(
-            f"twinrun {why} at {host or 'the default address'}. "
-            "Check that `docker ps` works, or test an installed vLLM with `--runtime process`."
-        ) from error
+class Listed(NamedTuple):
+    id: str
+    run_id: str
+    owner: str
 
 
-@contextmanager
-def engine_faults(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, requests.RequestException) as error:
-        said = error.explanation if isinstance(error, APIError) else error
-        raise NodeFault(f"The Docker engine could not {doing}: {said}") from error
+def containers_on(node: Node) -> list[Listed]:
+    """Running or not."""
+    with closing(connect(node, ANSWER_TIMEOUT_S)) as engine, engine_faults("list its containers"):
+        found = engine.api.containers(all=True, filters={"label": LABEL})
+    # A patched image has the labels too, but empty, and so has whatever somebody else starts from it.
+    return [
+        Listed(each["Id"], each["Labels"][LABEL], each["Labels"].get(OWNER_LABEL, ""))
+        for each in found
+        if each["Labels"][LABEL]
+    ]
+
+
+def remove_container(node: Node, id: str) -> None:
+    """One that is gone already is no fault."""
+    with closing(connect(node, _REMOVE_TIMEOUT_S)) as engine:
+        _remove(engine.containers.prepare_model({"Id": id}))
 
 
 @contextmanager
 def job_container(
-    engine: docker.DockerClient, run_id: str, image: str, job: jobs.Job, **options: Any
+    engine: docker.DockerClient, labels: dict[str, str], image: str, job: jobs.Job, **options: Any
 ) -> Iterator[Container]:
     """A started container. Images disagree on their entry point, so it is always set."""
     with ExitStack() as stack:
@@ -62,7 +59,7 @@ def job_container(
                 image,
                 entrypoint=["python3"],
                 command=[f"/{_JOB_FOLDER}/{jobs.AGENT}"],
-                labels={LABEL: run_id},
+                labels=labels,
                 log_config=docker.types.LogConfig(type="json-file"),
                 **options,
             )

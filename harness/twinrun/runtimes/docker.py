@@ -20,13 +20,15 @@ from docker.types import DeviceRequest, Mount
 from huggingface_hub import get_token
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from twinrun import local
 from twinrun.checkpoints import files_of
-from twinrun.errors import BadInput, NodeFault, Unreachable
-from twinrun.local.images import local_image
+from twinrun.errors import BadInput, NodeFault
+from twinrun.gpus import Gpu, find_gpus, wait_until_freed
+from twinrun.nodes import LOCAL, Node
 from twinrun.runtimes import containers, jobs
 from twinrun.runtimes.base import Build, Event, Files, Launch, Running
-from twinrun.runtimes.containers import engine_faults
+from twinrun.runtimes.disks import LocalDisk
+from twinrun.runtimes.engines import connect, engine_faults
+from twinrun.runtimes.images import find_image
 
 _PORT = 8000
 _CHECKPOINT = "/checkpoint"
@@ -41,8 +43,12 @@ class DockerRuntime:
     name = "docker"
     starts_servers = True
 
-    def __init__(self, run_id: str, cache: Path, say: Callable[[str], None]) -> None:
-        self._run_id = run_id
+    def __init__(
+        self, run_id: str, cache: Path, say: Callable[[str], None], *, node: Node = LOCAL, owner: str = ""
+    ) -> None:
+        self.disk = LocalDisk(cache, say, node)
+        self._node = node
+        self._labels = {containers.LABEL: run_id, containers.OWNER_LABEL: owner}
         self._cache = cache
         self._say = say
         # A tag such as `nightly` moves, so it is resolved once.
@@ -50,16 +56,23 @@ class DockerRuntime:
 
     @cached_property
     def _engine(self) -> docker.DockerClient:
-        return containers.connect()
+        return connect(self._node)
 
     def close(self) -> None:
         if "_engine" in vars(self):
             self._engine.close()
 
+    def gpus(self) -> list[Gpu]:
+        declared = self._node.declared_gpus
+        return find_gpus() if declared is None else declared
+
+    def wait_until_freed(self, gpus: Sequence[Gpu]) -> None:
+        wait_until_freed(gpus, self.gpus)
+
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
         with engine_faults(f"read the image {image}"):
             if image not in self._images:
-                self._images[image] = self._resolve(image)
+                self._images[image] = find_image(self._engine, self._node, image, self._cache, self._say)
             found = self._images[image]
             build = Build(
                 name=image,
@@ -79,12 +92,12 @@ class DockerRuntime:
                 image = self._engine.images.get(f"twinrun-patched:{version}")
             except ImageNotFound:
                 self._say(f"Building a patched image of {stock.name}")
-                base = self._images[stock.name].attrs["Config"]
+                base = self._engine.images.get(str(stock.digest)).attrs["Config"]
                 changes = [
                     f"USER {base.get('User') or 'root'}",
                     f"ENTRYPOINT {json.dumps(base.get('Entrypoint') or ['python3'])}",
                     f"CMD {json.dumps(base.get('Cmd') or [])}",
-                    f'LABEL {containers.LABEL}=""',
+                    *(f'LABEL {label}=""' for label in self._labels),
                 ]
                 with self._finished_job(stock, job, user="0") as container:
                     image = container.commit("twinrun-patched", version, changes="\n".join(changes))
@@ -94,37 +107,16 @@ class DockerRuntime:
     def start(self, launch: Launch) -> Iterator[Running]:
         api_key = secrets.token_urlsafe()
         job = jobs.start(launch, _CHECKPOINT, "0.0.0.0", _PORT)
-        options = _options(launch, api_key)
+        options = _options(self._node, launch, api_key)
         with ExitStack() as stack:
             with engine_faults(f"start {launch.build.name}"):
                 image = str(launch.build.digest)
                 container = stack.enter_context(
-                    containers.job_container(self._engine, self._run_id, image, job, **options)
+                    containers.job_container(self._engine, self._labels, image, job, **options)
                 )
                 running = _RunningContainer(container, launch.log, api_key)
             stack.callback(running.stop)
             yield running
-
-    def _resolve(self, image: str) -> Image:
-        if image.startswith(local.PREFIX):
-            return self._engine.images.get(local_image(image, self._engine, self._cache, self._say))
-        try:
-            with suppress(ImageNotFound):
-                return self._engine.images.get(image)
-            self._say(f"Pulling {image}")
-            # The SDK's own `pull` drops the errors that arrive after the reply has begun.
-            for event in self._engine.api.pull(image, stream=True, decode=True):
-                if "error" in event:
-                    raise Unreachable(f"Pulling {image} failed: {event['error']}")
-            return self._engine.images.get(image)
-        except APIError as error:
-            said = str(error.explanation).rstrip(".")
-            if error.status_code in (400, 404) or "reference" in said:
-                raise BadInput(f"There is no image {image}: {said}. Check its name and tag.") from error
-            raise Unreachable(
-                f"The image {image} is not on this machine and cannot be pulled: {said}. "
-                "Check its name, and that the registry can be reached."
-            ) from error
 
     @contextmanager
     def _finished_job(self, build: Build, job: jobs.Job, **options: Any) -> Iterator[Container]:
@@ -132,7 +124,7 @@ class DockerRuntime:
             try:
                 container = stack.enter_context(
                     containers.job_container(
-                        self._engine, self._run_id, str(build.digest), job, network_mode="none", **options
+                        self._engine, self._labels, str(build.digest), job, network_mode="none", **options
                     )
                 )
             except APIError as error:
@@ -196,10 +188,12 @@ def _age(name: str, image: Image) -> list[str]:
     return [f"{name} moves. This machine's copy was built on {image.attrs['Created'][:10]}."]
 
 
-def _options(launch: Launch, api_key: str) -> dict[str, Any]:
-    options: dict[str, Any] = {"shm_size": _SHARED_MEMORY, "environment": dict(launch.env)}
-    if launch.gpus:
-        ids = [gpu.uuid for gpu in launch.gpus]
+def _options(node: Node, launch: Launch, api_key: str) -> dict[str, Any]:
+    ids = [gpu.uuid for gpu in launch.gpus]
+    # Images ask for every GPU by this variable, and where nvidia is the default runtime they get them.
+    given = {**launch.env, "NVIDIA_VISIBLE_DEVICES": ",".join(ids) or "void"}
+    options: dict[str, Any] = {"shm_size": _SHARED_MEMORY, "environment": given}
+    if ids and node.gpus_by == "request":
         options["device_requests"] = [DeviceRequest(device_ids=ids, capabilities=[["gpu"]])]
     if launch.checkpoint is None:
         return options | {"network_mode": "none"}
@@ -209,7 +203,7 @@ def _options(launch: Launch, api_key: str) -> dict[str, Any]:
     inherited = {"HF_TOKEN": get_token(), "HF_ENDPOINT": os.environ.get("HF_ENDPOINT")}
     env = {name: value for name, value in inherited.items() if value} | {"HF_HUB_CACHE": _HUB_CACHE}
     return options | {
-        "environment": {**env, **launch.env, "VLLM_API_KEY": api_key},
+        "environment": {**env, **given, "VLLM_API_KEY": api_key},
         "mounts": [Mount(_HUB_CACHE, str(hub), "bind"), *_checkpoint_mounts(launch.checkpoint)],
         "ports": {f"{_PORT}/tcp": ("127.0.0.1", None)},
     }

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from twinrun.client import Client, RequestFailed
 from twinrun.errors import BadInput, Unreachable
-from twinrun.runtimes.base import Build, Event, Files, Launch, Running
+from twinrun.gpus import Gpu
+from twinrun.runtimes.base import Build, Disk, Event, Files, Launch, Running
 
 _TIMEOUT_S = 30
 
@@ -20,6 +21,16 @@ class EndpointRuntime:
 
     def close(self) -> None:
         """The servers are not ours to stop."""
+
+    @property
+    def disk(self) -> Disk:
+        raise BadInput("A server that already runs has its checkpoint, and twinrun cannot read it.")
+
+    def gpus(self) -> list[Gpu]:
+        return []
+
+    def wait_until_freed(self, gpus: Sequence[Gpu]) -> None:
+        """It is given none."""
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
         with Client(image, api_key=self._api_key, model="", timeout=_TIMEOUT_S) as client:

@@ -15,9 +15,11 @@ from pathlib import Path
 
 from twinrun import local
 from twinrun.errors import BadInput, NodeFault
+from twinrun.gpus import Gpu, find_gpus, wait_until_freed
 from twinrun.local.environments import local_environment
 from twinrun.runtimes import jobs
 from twinrun.runtimes.base import Build, Event, Files, Launch, Running
+from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.interrupts import uninterrupted
 from twinrun.text import typed_path
 
@@ -56,6 +58,7 @@ class ProcessRuntime:
     starts_servers = True
 
     def __init__(self, cache: Path, say: Callable[[str], None]) -> None:
+        self.disk = LocalDisk(cache, say)
         self._cache = cache
         self._say = say
         self._installations: dict[str | None, _Installation] = {}
@@ -63,6 +66,12 @@ class ProcessRuntime:
 
     def close(self) -> None:
         self._shadows.close()
+
+    def gpus(self) -> list[Gpu]:
+        return find_gpus()
+
+    def wait_until_freed(self, gpus: Sequence[Gpu]) -> None:
+        wait_until_freed(gpus)
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
         installation, notes = self._find(image)

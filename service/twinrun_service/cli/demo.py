@@ -43,7 +43,7 @@ def demo(as_json: JsonFlag = False) -> None:
 
 
 def _with_a_runtime(settings: Settings) -> Settings:
-    from twinrun.runtimes.containers import connect
+    from twinrun.runtimes.engines import connect
 
     if settings.runtime == "docker":
         try:

@@ -1,0 +1,38 @@
+"""The disk that holds an arm's checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinrun import local
+from twinrun.checkpoints import Checkpoint, checkpoint_folder, fetch_checkpoint, is_folder_name
+from twinrun.inspection import Inspection, inspect_checkpoint
+from twinrun.local.checkpoints import local_checkpoint
+from twinrun.nodes import LOCAL, Node
+from twinrun.runtimes.base import Build
+from twinrun.text import typed_path
+
+
+@dataclass(frozen=True)
+class LocalDisk:
+    cache: Path
+    say: Callable[[str], None]
+    node: Node = LOCAL
+
+    def check(self, model: str) -> None:
+        if model.startswith(local.PREFIX) or not is_folder_name(model):
+            return
+        if not typed_path(model).exists():
+            raise self.node.lacking(
+                f"The checkpoint folder {model} does not exist on {self.node.label}. "
+                "Give a folder or a hub name."
+            )
+        checkpoint_folder(model)
+
+    def fetch(self, model: str, revision: str | None, build: Build) -> Checkpoint:
+        if model.startswith(local.PREFIX):
+            model = str(local_checkpoint(model, self.cache, self.say))
+        return fetch_checkpoint(model, revision, self.say)
+
+    def inspect(self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool) -> Inspection:
+        return inspect_checkpoint(folder, tensor_parallel=tensor_parallel, expert_parallel=expert_parallel)

@@ -1,0 +1,89 @@
+"""Find an image on a node, pull it, and name it so that it cannot move."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import docker
+from docker.errors import APIError, ImageNotFound
+from docker.models.images import Image
+from docker.utils import parse_repository_tag
+
+from twinrun import local
+from twinrun.errors import BadInput, NodeUnfit, TwinrunError
+from twinrun.local.images import local_image
+from twinrun.nodes import Node
+from twinrun.runtimes.engines import connect, engine_faults
+
+_ID = re.compile(r"(sha256:)?[0-9a-f]{64}|sha256:[0-9a-f]+")
+
+
+def find_image(
+    engine: docker.DockerClient, node: Node, name: str, cache: Path, say: Callable[[str], None]
+) -> Image:
+    """The node's copy, which is pulled or built only if there is none."""
+    if name.startswith(local.PREFIX):
+        return engine.images.get(local_image(name, engine, cache, say))
+    return _copy(engine, name) or _pull(engine, node, name, say)
+
+
+def resolve_image(node: Node, name: str, cache: Path, say: Callable[[str], None]) -> str:
+    """What the name means now: a digest, which any node can pull, or the id of an image built on this one."""
+    with closing(connect(node)) as engine, engine_faults(f"resolve the image {name}"):
+        if name.startswith(local.PREFIX) or "@" in name:
+            find_image(engine, node, name, cache, say)
+            return name
+        image = _copy(engine, name)
+        if image is None:
+            image = _pull(engine, node, name, say)
+        # An image that was built on the node must not be replaced by a stranger's of the same name.
+        elif _digest(image, name):
+            try:
+                image = _pull(engine, node, name, say)
+            except TwinrunError:
+                say(f"{name} cannot be pulled, so the copy on {node.label} is used, which may be old")
+        return _digest(image, name) or str(image.id)
+
+
+def _copy(engine: docker.DockerClient, name: str) -> Image | None:
+    try:
+        return engine.images.get(name)
+    except ImageNotFound:
+        return None
+    except APIError as error:
+        if error.status_code in (400, 404) or "reference" in str(error.explanation):
+            raise BadInput(f"There is no image {name}: {_said(error)}. Check its name and tag.") from error
+        raise
+
+
+def _pull(engine: docker.DockerClient, node: Node, name: str, say: Callable[[str], None]) -> Image:
+    if _ID.fullmatch(name):
+        raise node.lacking(f"The image {name} is not on {node.label}, and an id cannot be pulled.")
+    say(f"Pulling {name}")
+    try:
+        # The SDK's own `pull` drops the errors that arrive after the reply has begun.
+        for event in engine.api.pull(name, stream=True, decode=True):
+            if "error" in event:
+                raise NodeUnfit(f"Pulling {name} to {node.label} failed: {event['error']}")
+        return engine.images.get(name)
+    except APIError as error:
+        if error.status_code in (400, 404) or "reference" in _said(error):
+            raise node.lacking(
+                f"There is no image {name}: {_said(error)}. Check its name and tag."
+            ) from error
+        raise NodeUnfit(
+            f"The image {name} is not on {node.label} and cannot be pulled: {_said(error)}. "
+            "Check its name, and that the registry can be reached."
+        ) from error
+
+
+def _digest(image: Image, name: str) -> str | None:
+    # The engine leaves the default registry out of the names that it lists.
+    repository = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", parse_repository_tag(name)[0])
+    digests: list[str] = image.attrs.get("RepoDigests") or []
+    return next((digest for digest in digests if digest.partition("@")[0] == repository), None)
+
+
+def _said(error: APIError) -> str:
+    return str(error.explanation).rstrip(".")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from twinrun.listening.audio import NotAudio
+from twinrun.listening.audio import NotAudio, read_clip
 from twinrun.listening.judge import Judge, open_judge
 from twinrun.listening.results import FALSE_ALARM_RATE, Fault, JudgeRecord, Kind, Listening, Window
 
@@ -36,4 +36,10 @@ def listen(
     `capped` says that the clip ended at a requested limit, so that the rest of the text was not due.
     `seams` are the seconds at which the chunks of a stream were joined.
     """
-    raise NotImplementedError
+    # SciPy's signal processing takes a second to import.
+    from twinrun.listening.faults import decide
+    from twinrun.listening.measures import measure
+
+    if language is not None:
+        judge.check_language(language)
+    return decide(measure(read_clip(audio), judge, language), text=text, capped=capped, seams=seams)

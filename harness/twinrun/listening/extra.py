@@ -4,7 +4,16 @@ from importlib.util import find_spec
 
 from twinrun.errors import BadInput
 
-_MODULES = ("faster_whisper", "jiwer", "onnxruntime", "soundfile", "soxr", "speechmos")
+_MODULES = (
+    "faster_whisper",
+    "jiwer",
+    "onnxruntime",
+    "opencc",
+    "soundfile",
+    "soxr",
+    "speechmos",
+    "text_to_num",
+)
 
 
 def require_audio_extra() -> None:

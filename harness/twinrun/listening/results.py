@@ -18,6 +18,7 @@ Kind = Literal[
     "loop",
     "silence",
     "truncation",
+    "skip",
     "runaway",
     "seam_cuts",
     "fading",

@@ -4,7 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
 
 from twinrun.listening.extra import require_audio_extra
 
@@ -23,9 +26,26 @@ class Step:
 
 
 def units_of(text: str) -> list[str]:
-    """Words without case or punctuation. Each character of a script without spaces is a unit."""
-    folded = re.sub("['\u2019]", "", unicodedata.normalize("NFKC", text).casefold())
+    """Words without case or punctuation. Each character of a script without spaces is a unit.
+
+    One sound has one spelling: English numbers are in digits, and Chinese characters are simplified.
+    """
+    require_audio_extra()
+    from text_to_num import alpha2digit
+
+    folded = unicodedata.normalize("NFKC", text.encode(errors="replace").decode()).casefold()
+    folded = re.sub("['\u2019]|(?<=\\d),(?=\\d{3}\\b)", "", folded.replace("%", " percent "))
+    if _CHARACTER.search(folded):
+        folded = _simplifier().convert(folded.replace("\0", " "))
+    folded = alpha2digit(folded, "en", 0)
     return _UNIT.findall("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in folded))
+
+
+@cache
+def _simplifier() -> Any:
+    import opencc
+
+    return opencc.OpenCC("t2s")
 
 
 def unit_name(units: Sequence[str]) -> Literal["word", "character"]:
@@ -54,6 +74,19 @@ def align(meant: Sequence[str], heard: Sequence[str]) -> list[Step]:
             for offset in range(max(meant_count, heard_count))
         ]
     return steps
+
+
+def spoken_length(meant: Sequence[str], heard: Sequence[str]) -> int:
+    """The length of the start of `meant` that is the fewest edits from `heard`."""
+    ids = {unit: number for number, unit in enumerate(meant)}
+    text = np.array([ids[unit] for unit in meant], np.int32)
+    lengths = np.arange(len(meant) + 1, dtype=np.int32)
+    edits = lengths
+    for unit in heard:
+        row = edits + 1
+        np.minimum(row[1:], edits[:-1] + (text != ids.get(unit, -1)), out=row[1:])
+        edits = np.minimum.accumulate(row - lengths) + lengths
+    return len(meant) - int(np.argmin(edits[::-1]))
 
 
 def error_rate(steps: Sequence[Step]) -> float | None:

@@ -14,6 +14,7 @@ from twinrun_service.cli.demo import demo
 from twinrun_service.cli.diagnose import diagnose
 from twinrun_service.cli.history import runs, show
 from twinrun_service.cli.inspect import inspect
+from twinrun_service.cli.listen import listen
 from twinrun_service.cli.output import stderr
 from twinrun_service.cli.run import run
 
@@ -34,6 +35,7 @@ app.add_typer(fix.app, name="fix")
 app.command()(compare)
 app.command()(diagnose)
 app.command()(inspect)
+app.command()(listen)
 
 
 def main() -> None:

@@ -1,0 +1,70 @@
+"""Speech to test with, made by Piper and kept in twinrun's cache. The texts are model-written.
+
+Piper is under the GPL, so it is a tool of the tests and never a dependency.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import onnxruntime
+import soundfile
+import soxr
+from piper import PiperConfig, PiperVoice, SynthesisConfig
+
+from twinrun.listening.audio import Samples
+from twinrun.local.cache import built, recipe_hash
+from twinrun_service.settings import Settings
+
+RATE = 24_000  # Hz, as Qwen3-Omni speaks.
+VOICES = ("ljspeech", "john", "kristin")
+TEXTS = {
+    path.stem: path.read_text() for path in sorted((Path(__file__).parent / "speech_texts").glob("*.txt"))
+}
+
+_REPOSITORY, _REVISION = "rhasspy/piper-voices", "787e2bde51f316fdd6727dbe37b765f37c766413"
+_PAUSE_S = (0.2, 0.7)
+_PEAK = 0.7
+
+
+def voice_files(voice: str) -> tuple[Path, Path]:
+    """The model and its configuration."""
+    name = f"en/en_US/{voice}/medium/en_US-{voice}-medium.onnx"
+    model, config = (
+        Path(huggingface_hub.hf_hub_download(_REPOSITORY, file, revision=_REVISION))
+        for file in (name, f"{name}.json")
+    )
+    return model, config
+
+
+def speak(text: str, voice: str = VOICES[0], *, take: int = 0, slowness: float = 1.0) -> Samples:
+    """Each take of a text has its own timing and intonation."""
+
+    def build(folder: Path) -> None:
+        soundfile.write(folder / "speech.flac", _synthesize(text, voice, take, slowness), RATE)
+
+    key = recipe_hash(_REVISION, text, take, slowness, RATE, _PAUSE_S, _PEAK)
+    folder = built(Settings().cache / "speech" / f"{voice}-{key}", build, lambda _: None)
+    samples: Samples = soundfile.read(folder / "speech.flac", dtype="float32")[0]
+    return samples
+
+
+def _synthesize(text: str, voice: str, take: int, slowness: float) -> Samples:
+    model, config = voice_files(voice)
+    # A session draws its noise from the seed that was set when it was made.
+    onnxruntime.set_seed(take)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    piper = PiperVoice(session, PiperConfig.from_dict(json.loads(config.read_bytes())))
+    settings = SynthesisConfig(length_scale=slowness, normalize_audio=False)
+    random = np.random.default_rng(take)
+    parts = []
+    for line in re.sub("[#*]", "", text).splitlines():
+        for sentence in piper.synthesize(line, settings):
+            pause = np.zeros(int(random.uniform(*_PAUSE_S) * slowness * RATE), np.float32)
+            parts += [soxr.resample(sentence.audio_float_array, sentence.sample_rate, RATE), pause]
+    samples: Samples = np.concatenate(parts)
+    return samples * np.float32(_PEAK / np.abs(samples).max())

@@ -4,7 +4,9 @@ Piper is under the GPL, so it is a tool of the tests and never a dependency.
 """
 
 import json
+import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import huggingface_hub
@@ -41,17 +43,29 @@ def voice_files(voice: str) -> tuple[Path, Path]:
 
 def speak(text: str, voice: str = VOICES[0], *, take: int = 0, slowness: float = 1.0) -> Samples:
     """Each take of a text has its own timing and intonation."""
+    return read_for(math.inf, text, voice, take=take, slowness=slowness)[1]
+
+
+def read_for(seconds: float, text: str, voice: str, *, take: int, slowness: float) -> tuple[str, Samples]:
+    """The lines of the text that it takes to fill the time, and their speech."""
 
     def build(folder: Path) -> None:
-        soundfile.write(folder / "speech.flac", _synthesize(text, voice, take, slowness), RATE)
+        lines, parts = [], []
+        for line, sentences in _synthesize(text, voice, take, slowness):
+            lines.append(line)
+            parts += sentences
+            if sum(map(len, parts)) >= seconds * RATE:
+                break
+        samples = np.concatenate(parts)
+        soundfile.write(folder / "speech.flac", samples * (_PEAK / np.abs(samples).max()), RATE)
+        (folder / "text.txt").write_text("\n".join(lines))
 
-    key = recipe_hash(_REVISION, text, take, slowness, RATE, _PAUSE_S, _PEAK)
+    key = recipe_hash(_REVISION, seconds, text, take, slowness, RATE, _PAUSE_S, _PEAK)
     folder = built(Settings().cache / "speech" / f"{voice}-{key}", build, lambda _: None)
-    samples: Samples = soundfile.read(folder / "speech.flac", dtype="float32")[0]
-    return samples
+    return (folder / "text.txt").read_text(), soundfile.read(folder / "speech.flac", dtype="float32")[0]
 
 
-def _synthesize(text: str, voice: str, take: int, slowness: float) -> Samples:
+def _synthesize(text: str, voice: str, take: int, slowness: float) -> Iterator[tuple[str, list[Samples]]]:
     model, config = voice_files(voice)
     # A session draws its noise from the seed that was set when it was made.
     onnxruntime.set_seed(take)
@@ -61,10 +75,9 @@ def _synthesize(text: str, voice: str, take: int, slowness: float) -> Samples:
     piper = PiperVoice(session, PiperConfig.from_dict(json.loads(config.read_bytes())))
     settings = SynthesisConfig(length_scale=slowness, normalize_audio=False)
     random = np.random.default_rng(take)
-    parts = []
-    for line in re.sub("[#*]", "", text).splitlines():
-        for sentence in piper.synthesize(line, settings):
+    for line in text.splitlines():
+        parts = []
+        for sentence in piper.synthesize(re.sub("[#*]", "", line), settings):
             pause = np.zeros(int(random.uniform(*_PAUSE_S) * slowness * RATE), np.float32)
             parts += [soxr.resample(sentence.audio_float_array, sentence.sample_rate, RATE), pause]
-    samples: Samples = np.concatenate(parts)
-    return samples * np.float32(_PEAK / np.abs(samples).max())
+        yield line, parts

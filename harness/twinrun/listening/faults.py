@@ -167,7 +167,8 @@ def _truncation(reading: Reading, duration_s: float) -> Fault | None:
     last = reading.anchors[-1] if reading.anchors else Anchor(-1, 0)
     if not (count := _missing(reading, last, Anchor(len(reading.meant), duration_s))):
         return None
-    message = f"The clip ends with {count:,} of the text's {len(reading.meant):,} {unit_name(reading.meant)}s unread."
+    whole = f"{len(reading.meant):,} {unit_name(reading.meant)}s"
+    message = f"The clip ends with {count:,} of the text's {whole} unread."
     return Fault(kind="truncation", onset_s=round(duration_s, 1), message=message)
 
 

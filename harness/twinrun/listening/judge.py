@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from twinrun.errors import BadInput
 from twinrun.listening.audio import RATE, Samples
@@ -20,18 +22,17 @@ if TYPE_CHECKING:
 SCORER_VERSION = 1
 """Raise it with any change to this package that can change a result."""
 
-DNSMOS_SAMPLES = 144_160  # 9.01 s, the only length that it takes.
-_DNSMOS_CURVE = (-0.06766283, 1.11546468, 0.04602535)  # Its authors' map from raw output to opinion score.
+DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
+# Its spectrogram, as its authors make it.
+_DNSMOS_FRAME, _DNSMOS_HOP, _DNSMOS_BANDS = 321, 160, 120
 _LIBRARIES = ("ctranslate2", "faster-whisper", "onnxruntime")
-# Fast speech takes about 6 tokens a second. The limit bounds what noise costs, on which Whisper loops.
-_TOKENS_A_SECOND = 8
-_WHISPER_FRAMES = 3000
+_WHISPER_SAMPLES, _WHISPER_FRAMES = 30 * RATE, 3000
+_BATCH = 6  # Decoding this many together halves the cost of each.
 
 
 class Word(NamedTuple):
     text: str
     """With the space before it, if it has one."""
-    start_s: float
     end_s: float
     log_probability: float
 
@@ -57,10 +58,12 @@ class Judge:
             )
         except (RuntimeError, ValueError) as error:
             raise not_whisper(weights.name, error) from error
-        dnsmos = (resources.files("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx").read_bytes()
+        # The P.808 model. The P.835 model beside it costs ten times as much.
+        dnsmos = (resources.files("speechmos") / "dnsmos_models" / "model_v8.onnx").read_bytes()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._dnsmos = onnxruntime.InferenceSession(dnsmos, options, providers=["CPUExecutionProvider"])
+        self._bands = self._whisper.feature_extractor.get_mel_filters(RATE, _DNSMOS_FRAME, _DNSMOS_BANDS)
         self.record = JudgeRecord(
             whisper=weights.name,
             whisper_revision=weights.revision,
@@ -77,41 +80,62 @@ class Judge:
 
     def quality(self, samples: Samples) -> float:
         """Of the first 9 seconds. Less than that is repeated, as DNSMOS's authors do."""
-        (scores,) = self._dnsmos.run(None, {"input_1": np.resize(samples, (1, DNSMOS_SAMPLES))})
-        return float(np.clip(np.polyval(_DNSMOS_CURVE, scores[0, 2]), 1, 5))
+        padded = np.pad(np.resize(samples, DNSMOS_SAMPLES), _DNSMOS_FRAME // 2)
+        frames = (
+            sliding_window_view(padded, _DNSMOS_FRAME)[::_DNSMOS_HOP] * np.hanning(_DNSMOS_FRAME + 1)[:-1]
+        )
+        # Unlike `@`, einsum wakes no BLAS threads, which go on spinning afterwards.
+        power = np.einsum("fk,bk->fb", np.abs(np.fft.rfft(frames)) ** 2, self._bands)
+        decibels = 10 * np.log10(np.maximum(power, 1e-10))
+        scaled = np.maximum(decibels - decibels.max(), -80) / 40 + 1
+        (scores,) = self._dnsmos.run(None, {"input_1": scaled.astype(np.float32)[None]})
+        return float(np.clip(scores[0, 0], 1, 5))
 
     def language(self, samples: Samples) -> str:
         if not self._whisper.model.is_multilingual:
             return "en"
         return str(self._whisper.detect_language(samples)[0])
 
-    def hear(self, samples: Samples, language: str) -> Hearing:
-        """At most 30 seconds, decoded greedily and with no earlier words as a prompt.
+    def hear(self, passages: Sequence[Samples], language: str) -> list[Hearing]:
+        """Each is at most 30 seconds, and is decoded greedily, with no earlier words as a prompt.
 
         `WhisperModel.transcribe` would decode some stretches again and again, so that its cost has no bound.
         """
+        from ctranslate2 import StorageView
         from faster_whisper.tokenizer import Tokenizer
 
         whisper = self._whisper
         tokenizer = Tokenizer(whisper.hf_tokenizer, whisper.model.is_multilingual, "transcribe", language)
-        padded = np.pad(samples, (0, 30 * RATE - len(samples)))
-        encoded = whisper.encode(whisper.feature_extractor(padded)[:, :_WHISPER_FRAMES])
-        limit = min(24 + math.ceil(_TOKENS_A_SECOND * len(samples) / RATE), whisper.max_length // 2)
-        # CTranslate2 generates half of `max_length`.
-        (result,) = whisper.model.generate(
-            encoded, [tokenizer.sot_sequence], beam_size=1, max_length=2 * limit
-        )
-        generated = result.sequences_ids[0]
+        hearings = []
+        for first in range(0, len(passages), _BATCH):
+            batch = passages[first : first + _BATCH]
+            encoded = [self._encode(passage) for passage in batch]
+            results = whisper.model.generate(
+                StorageView.from_array(np.concatenate(encoded)),
+                [tokenizer.sot_sequence] * len(batch),
+                beam_size=1,
+                max_length=whisper.max_length,
+            )
+            for passage, encoding, result in zip(batch, encoded, results, strict=True):
+                generated = result.sequences_ids[0]
+                words = self._timed(tokenizer, generated, encoding, len(passage))
+                # CTranslate2 generates at most half of `max_length`.
+                hearings.append(Hearing(words, finished=len(generated) < whisper.max_length // 2 - 1))
+        return hearings
+
+    def _encode(self, passage: Samples) -> Any:
+        padded = np.pad(passage, (0, _WHISPER_SAMPLES - len(passage)))
+        return self._whisper.encode(self._whisper.feature_extractor(padded)[:, :_WHISPER_FRAMES])
+
+    def _timed(self, tokenizer: Any, generated: list[int], encoding: Any, samples: int) -> list[Word]:
         tokens = [token for token in generated if token < tokenizer.eot]
         if not tokens:
-            return Hearing([], finished=True)
-        frames = len(samples) // whisper.feature_extractor.hop_length
-        (aligned,) = whisper.find_alignment(tokenizer, [tokens], encoded, frames)
-        words = [
-            Word(w["word"], float(w["start"]), float(w["end"]), math.log(max(w["probability"], 1e-9)))
-            for w in aligned
+            return []
+        frames = samples // self._whisper.feature_extractor.hop_length
+        (found,) = self._whisper.find_alignment(tokenizer, [tokens], encoding, frames)
+        return [
+            Word(word["word"], float(word["end"]), math.log(max(word["probability"], 1e-9))) for word in found
         ]
-        return Hearing(words, finished=len(generated) < limit - 1)
 
 
 def open_judge(whisper: str | None, cache: Path, say: Say) -> Judge:

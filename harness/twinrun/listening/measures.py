@@ -1,5 +1,6 @@
 """The costly half of listening: all that is measured in a clip, before any limit or text is applied."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -12,9 +13,12 @@ from twinrun.listening.results import JudgeRecord
 from twinrun.values import Value
 
 WINDOW_S = 10
-_PASSAGE_S = (22, 29)  # Whisper hears at most 30 s; a passage ends at the best pause in this range.
+_PASSAGE_S = (24, 29)  # Whisper hears at most 30 s; a passage ends at the best pause in this range.
 _SHORTEST_PASSAGE_S = 0.1
 _SKIPPED_S = 3.0
+_PASSAGES_AT_ONCE = 12
+# Each second hearing costs two passages, and damage can ask for one on every passage.
+_SECOND_HEARINGS = 0.2
 
 
 class Sound(Value):
@@ -42,20 +46,21 @@ class Measures(Value):
 
 def measure(clip: Clip, judge: Judge, language: str | None) -> Measures:
     samples = clip.samples
-    words: list[Word] = []
-    for start, end in _passages(samples):
-        passage = signals.at_normal_level(samples[start:end])
-        # Whisper invents words for silence.
-        if end - start >= _SHORTEST_PASSAGE_S * RATE and signals.sounding(samples[start:end]).any():
-            language = language or judge.language(passage)
-            words += _later(_hear(passage, judge, language), start)
+    # Whisper invents words for silence.
+    passages = [
+        (start, end)
+        for start, end in _passages(samples)
+        if end - start >= _SHORTEST_PASSAGE_S * RATE and signals.sounding(samples[start:end]).any()
+    ]
+    if language is None and passages:
+        language = judge.language(signals.at_normal_level(samples[slice(*passages[0])]))
     windows = _windows(len(samples))
     return Measures(
         duration_s=round(len(samples) / RATE, 3),
         cut=clip.cut,
         language=language,
         sounds=[_sound(samples, start, end, judge) for start, end in windows],
-        words=words,
+        words=_transcribe(samples, passages, judge, language) if language else [],
         clicks=[
             (start / RATE + second, strength)
             for start, end in windows
@@ -76,7 +81,7 @@ def _sound(samples: Samples, start: int, end: int, judge: Judge) -> Sound:
     return Sound(
         start_s=start / RATE,
         end_s=round(end / RATE, 3),
-        quality=round(judge.quality(signals.at_normal_level(samples[max(0, end - DNSMOS_SAMPLES) : end])), 3),
+        quality=round(judge.quality(window[-DNSMOS_SAMPLES:]), 3),
         level_db=round(signals.level_db(window), 1),
         silent_share=round(1 - float(signals.sounding(window).mean()), 3),
         flatness=round(signals.flatness(window), 4),
@@ -94,15 +99,32 @@ def _passages(samples: Samples) -> Iterator[tuple[int, int]]:
     yield start, len(samples)
 
 
-def _hear(passage: Samples, judge: Judge, language: str) -> list[Word]:
+def _transcribe(samples: Samples, spans: list[tuple[int, int]], judge: Judge, language: str) -> list[Word]:
+    words: list[Word] = []
+    second_hearings = math.ceil(_SECOND_HEARINGS * len(spans))
+    for first in range(0, len(spans), _PASSAGES_AT_ONCE):
+        some = spans[first : first + _PASSAGES_AT_ONCE]
+        passages = [signals.at_normal_level(samples[start:end]) for start, end in some]
+        for (start, _), passage, hearing in zip(some, passages, judge.hear(passages, language), strict=True):
+            if second_hearings and _doubtful(passage, hearing):
+                second_hearings -= 1
+                words += _later(_in_halves(passage, judge, language), start)
+            else:
+                words += _later(hearing.words, start)
+    return words
+
+
+def _doubtful(passage: Samples, hearing: Hearing) -> bool:
+    long_enough = len(passage) >= 3 * _SKIPPED_S * RATE
+    return long_enough and (not hearing.finished or _unheard_s(passage, hearing) >= _SKIPPED_S)
+
+
+def _in_halves(passage: Samples, judge: Judge, language: str) -> list[Word]:
     """Whisper sometimes skips or loops on sound speech, and seldom does so again on each half of it."""
-    first = judge.hear(passage, language)
     third = len(passage) // 3
-    if third < _SKIPPED_S * RATE or (first.finished and _unheard_s(passage, first) < _SKIPPED_S):
-        return first.words
     middle = third + signals.quietest_moment(passage[third : 2 * third])
-    halves = judge.hear(passage[:middle], language), judge.hear(passage[middle:], language)
-    return halves[0].words + _later(halves[1].words, middle)
+    first, second = judge.hear([passage[:middle], passage[middle:]], language)
+    return first.words + _later(second.words, middle)
 
 
 def _unheard_s(passage: Samples, hearing: Hearing) -> float:
@@ -114,5 +136,4 @@ def _unheard_s(passage: Samples, hearing: Hearing) -> float:
 
 
 def _later(words: list[Word], samples: int) -> list[Word]:
-    shift = samples / RATE
-    return [word._replace(start_s=word.start_s + shift, end_s=word.end_s + shift) for word in words]
+    return [word._replace(end_s=word.end_s + samples / RATE) for word in words]

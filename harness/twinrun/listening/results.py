@@ -47,7 +47,7 @@ class Window(Value):
     start_s: float
     end_s: float
     quality: float
-    """DNSMOS's overall score, from 1 to 5."""
+    """DNSMOS's opinion score, from 1 to 5."""
     level_db: float
     """Of its loud parts, relative to full scale."""
     silent_share: float

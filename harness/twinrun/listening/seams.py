@@ -55,7 +55,7 @@ def _on_a_beat(clicks: list[float]) -> Fault | None:
         for second in clicks[bisect_left(clicks, first + shortest) : bisect_left(clicks, first + longest)]:
             if period := _period(clicks, first, second):
                 start = _first_beat(clicks, first, period)
-                message = f"The waveform breaks on a beat of {period:.2f} s, as it does when a stream's seams are cut."
+                message = f"The waveform breaks on a beat of {period:.2f} s, like a stream with cut seams."
                 return Fault(kind="seam_cuts", onset_s=round(start, 1), message=message)
     return None
 

@@ -36,7 +36,7 @@ def sounding(samples: Samples) -> NDArray[np.bool_]:
 
 
 def at_normal_level(samples: Samples) -> Samples:
-    """Both models score by level too, and a quiet voice is not a bad one."""
+    """Whisper hears a quiet voice less well, and a quiet voice is not a bad one."""
     gain = 10 ** ((_NORMAL_DB - max(level_db(samples), SILENT_DB)) / 20)
     return samples * np.float32(gain)
 

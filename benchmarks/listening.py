@@ -1,0 +1,131 @@
+"""How often `twinrun listen` catches damaged speech and flags sound speech, beside whole-clip gates.
+
+Run it with `python -m benchmarks.listening FOLDER`. Measures are kept in FOLDER, so that an interrupted run
+goes on where it stopped and a changed limit costs seconds; after a change to what is measured, use a new
+one. docs/listen.md has the method and the figures.
+"""
+
+import argparse
+import math
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import beta
+
+from benchmarks.listening_clips import Case, RememberingJudge, held_out_cases, measured, tuning_cases
+from benchmarks.speech_damage import CHUNK, DAMAGES, LOST
+from benchmarks.voices import RATE
+from twinrun.listening import FALSE_ALARM_RATE, Listening
+from twinrun.listening.faults import decide
+from twinrun.listening.weights import find_whisper
+from twinrun.listening.words import units_of
+from twinrun_service.settings import load_settings
+
+GATE = 0.8
+ONSET_S = 15
+
+
+@dataclass(frozen=True)
+class Scored:
+    case: Case
+    onset_s: float | None
+    found: Listening
+    """As `twinrun listen --text` finds it: not told of seams."""
+    as_streamed: Listening
+    without_text: Listening
+    cosine: float
+    weighted_cosine: float
+
+    @property
+    def onset_error_s(self) -> float:
+        if self.found.onset_s is None or self.onset_s is None:
+            return math.inf
+        return abs(self.found.onset_s - self.onset_s)
+
+    @property
+    def named(self) -> bool:
+        faults, damage = self.found.faults, self.case.damage
+        return bool(faults and damage and faults[0].kind in DAMAGES[damage].kinds)
+
+
+def similarities(text: str, transcript: str) -> tuple[float, float]:
+    """vllm-omni's gate: the cosine of character trigrams, and the same with its later weight for length."""
+    meant, heard = (" ".join(units_of(side)) for side in (text, transcript))
+    ours, theirs = (Counter(side[at : at + 3] for at in range(len(side) - 2)) for side in (meant, heard))
+    norms = math.hypot(*ours.values()) * math.hypot(*theirs.values())
+    cosine = sum(count * theirs[gram] for gram, count in ours.items()) / norms if norms else 0.0
+    return cosine, cosine * 2 * min(len(meant), len(heard)) / (len(meant) + len(heard))
+
+
+def score(cases: Sequence[Case], folder: Path) -> list[Scored]:
+    settings = load_settings()
+    judge = RememberingJudge(find_whisper(settings.whisper, settings.cache, print), folder / "heard")
+    scored = []
+    for number, case in enumerate(cases, start=1):
+        print(f"{number}/{len(cases)} {case.name}", file=sys.stderr, flush=True)
+        clip = measured(case, judge, folder)
+        found = decide(clip.measures, text=clip.text)
+        step_s = (CHUNK - LOST * (case.damage == "seam cuts")) / RATE
+        seams = np.arange(case.onset_s % step_s, found.duration_s, step_s).tolist()
+        streamed = decide(clip.measures, text=clip.text, seams=seams)
+        blind = decide(clip.measures, text=None)
+        scored.append(
+            Scored(case, clip.onset_s, found, streamed, blind, *similarities(clip.text, found.transcript))
+        )
+    return scored
+
+
+def _row(label: str, clips: Sequence[Scored]) -> str:
+    counts = [
+        len(clips),
+        sum(bool(clip.found.faults) for clip in clips),
+        sum(clip.onset_error_s <= ONSET_S for clip in clips),
+        sum(clip.named for clip in clips),
+        sum(bool(clip.as_streamed.faults) for clip in clips),
+        sum(bool(clip.without_text.faults) for clip in clips),
+        sum(clip.cosine < GATE for clip in clips),
+        sum(clip.weighted_cosine < GATE for clip in clips),
+    ]
+    return f"| {label} | {' | '.join(map(str, counts))} |"
+
+
+def report(clips: Sequence[Scored]) -> bool:
+    """Whether every goal is met."""
+    sound = [clip for clip in clips if not clip.case.damage]
+    harmed = [clip for clip in clips if clip.case.damage]
+    print("| Damage | Clips | Flagged | Onset | Named | Seams known | No text | Gate | Weighted gate |")
+    print("| --- " * 9 + "|")
+    for name in DAMAGES:
+        print(_row(name, [clip for clip in harmed if clip.case.damage == name and clip.case.onset_s]))
+    print(_row("from the start", [clip for clip in harmed if not clip.case.onset_s]))
+    print(_row("all damaged", harmed))
+    print(_row("sound", sound))
+    for clip in clips:
+        if (clip.onset_error_s > ONSET_S or not clip.named) if clip.case.damage else clip.found.faults:
+            print(f"{clip.case.name}: {[(fault.kind, fault.onset_s) for fault in clip.found.faults]}")
+    alarms = sum(bool(clip.found.faults or clip.as_streamed.faults) for clip in sound)
+    limit = beta.ppf(0.95, alarms + 1, len(sound) - alarms)
+    print(f"False alarms: below {limit:.3f} with 95% confidence; the suite assumes {FALSE_ALARM_RATE}")
+    errors = [clip.onset_error_s for clip in harmed if clip.found.faults]
+    print(f"Onset error: median {np.median(errors):.1f} s, largest {max(errors):.1f} s")
+    lengths = [clip.found.duration_s for clip in sound]
+    print(f"Sound clips last {min(lengths):.0f} to {max(lengths):.0f} s")
+    in_time = sum(error <= ONSET_S for error in errors)
+    return in_time >= 0.95 * len(harmed) and alarms <= len(sound) / 40
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tuning", action="store_true", help="the voice on which limits may be set")
+    args = parser.parse_args()
+    clips = score(list(tuning_cases() if args.tuning else held_out_cases()), args.folder)
+    sys.exit(0 if report(clips) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -76,7 +76,8 @@ def _details(target: TargetResult, examples: Sequence[ChangedAnswer]) -> Iterato
 def _example(example: ChangedAnswer) -> Iterator[str]:
     yield f"{_code(example.before.suite)}, question {_code(example.before.question)}, before and after:"
     for sample in (example.before, example.after):
-        yield _block(_cut(sample.answer or ""))
+        # What is wrong with a clip is not in its text.
+        yield _block(_cut(str(sample.detail.get("finding") or sample.answer or "")))
 
 
 def _deltas(deltas: Sequence[Delta]) -> str:

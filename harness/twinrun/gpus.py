@@ -1,4 +1,4 @@
-"""Find this machine's GPUs, and choose those that a target can use."""
+"""Find a machine's GPUs, and choose those that a target can use."""
 
 import csv
 import os
@@ -51,6 +51,13 @@ def parse_gpus(reply: str) -> list[Gpu]:
         raise NodeFault(f"nvidia-smi gave a reply that twinrun cannot read: {reply.strip()[:300]}") from error
 
 
+def read_reply(exit_code: int, out: str, err: str) -> list[Gpu]:
+    if exit_code:
+        said = " ".join((out + err).split())
+        raise NodeFault(f"nvidia-smi failed: {said} Mend the driver, or give `--gpus 0` for a CPU image.")
+    return parse_gpus(out)
+
+
 def find_gpus() -> list[Gpu]:
     """Those that CUDA_VISIBLE_DEVICES leaves, and none on a machine without `nvidia-smi`."""
     try:
@@ -59,10 +66,7 @@ def find_gpus() -> list[Gpu]:
         return []
     except subprocess.TimeoutExpired as error:
         raise NodeFault("nvidia-smi does not answer. Check the NVIDIA driver.") from error
-    if reply.returncode:
-        said = " ".join((reply.stdout + reply.stderr).split())
-        raise NodeFault(f"nvidia-smi failed: {said} Mend the driver, or give `--gpus 0` for a CPU image.")
-    gpus = parse_gpus(reply.stdout)
+    gpus = read_reply(reply.returncode, reply.stdout, reply.stderr)
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return gpus
     names = [name.strip() for name in visible.split(",") if name.strip()]

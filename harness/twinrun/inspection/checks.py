@@ -9,7 +9,7 @@ from twinrun.inspection.coverage import check_index, check_quantized, check_unqu
 from twinrun.inspection.findings import Findings, Inspection
 from twinrun.inspection.layers import check_experts, check_present, check_shapes, group_layers
 from twinrun.inspection.parallel import check_parallel
-from twinrun.inspection.scales import check_scales
+from twinrun.inspection.scales import ReadScales, check_scales, read_scales
 from twinrun.inspection.schemes import COMPRESSED_TENSORS, MODELOPT, Scheme, read_scheme
 from twinrun.inspection.shards import Shards, read_object, read_shards
 
@@ -17,7 +17,7 @@ _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".gguf")
 
 
 def inspect_checkpoint(
-    folder: Path, *, tensor_parallel: int = 1, expert_parallel: bool = False
+    folder: Path, *, tensor_parallel: int = 1, expert_parallel: bool = False, read: ReadScales = read_scales
 ) -> Inspection:
     """With `expert_parallel`, each rank holds whole experts, so their sizes need not divide."""
     if tensor_parallel < 1:
@@ -35,7 +35,9 @@ def inspect_checkpoint(
             return _without_safetensors(folder, scheme, findings)
         if scheme is None or isinstance(scheme, str):
             return _of_another_format(scheme, shards, findings)
-        _check_nvfp4(scheme, shards, _language_model(config), tensor_parallel, expert_parallel, findings)
+        _check_nvfp4(
+            scheme, shards, _language_model(config), tensor_parallel, expert_parallel, findings, read
+        )
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename or folder}: {error.strerror or error}.") from error
     return findings.inspection(scheme.format)
@@ -48,6 +50,7 @@ def _check_nvfp4(
     ranks: int,
     expert_parallel: bool,
     findings: Findings,
+    read: ReadScales,
 ) -> None:
     layers = group_layers(shards.tensors.values(), scheme.roles)
     quantized = [layer for layer in layers if layer.is_nvfp4(scheme)]
@@ -61,7 +64,7 @@ def _check_nvfp4(
         check_index(shards, config, findings)
     for layer in quantized:
         check_shapes(layer, scheme, findings)
-    check_scales(quantized, scheme, findings)
+    check_scales(quantized, scheme, findings, read)
     check_quantized(quantized, scheme, findings)
     check_unquantized(
         [each for each in layers if not each.is_nvfp4(scheme)], quantized, scheme, config, findings

@@ -1,8 +1,8 @@
 """Check the numbers in the scale tensors."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -20,14 +20,44 @@ _SIGN, _NAN = 0x80, 0x7F
 _MAX_GLOBAL_SIZE = 65_536  # more is reported as a wrong shape
 
 
-def check_scales(layers: Iterable[Layer], scheme: Scheme, findings: Findings) -> None:
+class Tally(NamedTuple):
+    nan: int
+    negative: int
+    zero: int
+
+
+class ScaleValues(NamedTuple):
+    """By tensor name."""
+
+    whole: Mapping[str, bytes]
+    tallies: Mapping[str, Tally]
+
+
+ReadScales = Callable[[Sequence[Tensor], Sequence[Tensor]], ScaleValues]
+"""Given the tensors that are wanted whole, and those to tally. Nothing else reads past a file's header."""
+
+
+def read_scales(whole: Sequence[Tensor], tallied: Sequence[Tensor]) -> ScaleValues:
+    return ScaleValues(
+        {tensor.name: b"".join(tensor.chunks()) for tensor in whole},
+        {tensor.name: _tally(tensor) for tensor in tallied},
+    )
+
+
+def check_scales(layers: Sequence[Layer], scheme: Scheme, findings: Findings, read: ReadScales) -> None:
+    single = [tensor for layer in layers for tensor in (layer.input_scale, layer.global_scale) if tensor]
+    blocks = [layer.block_scales for layer in layers if layer.block_scales]
+    whole, tallies = read(
+        [tensor for tensor in single if tensor.dtype in _TYPES and 0 < tensor.size <= _MAX_GLOBAL_SIZE],
+        [tensor for tensor in blocks if tensor.dtype == "F8_E4M3" or tensor.dtype in _TYPES],
+    )
     fused: defaultdict[str, dict[float, str]] = defaultdict(dict)
     for layer in layers:
-        if layer.block_scales:
-            _check_blocks(layer.block_scales, findings)
+        if layer.block_scales and layer.block_scales.name in tallies:
+            _check_blocks(layer.block_scales, tallies[layer.block_scales.name], findings)
         if layer.input_scale and scheme.precision(layer.name) is not Precision.W4A16:
-            _check_global(layer.input_scale, findings)
-        if layer.global_scale and (value := _check_global(layer.global_scale, findings)):
+            _check_global(layer.input_scale, whole, findings)
+        if layer.global_scale and (value := _check_global(layer.global_scale, whole, findings)):
             fused[names.fused(layer.name)][value] = layer.global_scale.name
             # A scale of 1 means a largest weight of 2,688, which no trained model has.
             if value < 1 if scheme.roles.reciprocal else value > 1:
@@ -38,11 +68,11 @@ def check_scales(layers: Iterable[Layer], scheme: Scheme, findings: Findings) ->
             findings.warn(others[0], message)
 
 
-def _check_global(tensor: Tensor, findings: Findings) -> float | None:
+def _check_global(tensor: Tensor, whole: Mapping[str, bytes], findings: Findings) -> float | None:
     """Its largest value, when all are sound."""
-    if tensor.dtype not in _TYPES or not 0 < tensor.size <= _MAX_GLOBAL_SIZE:
+    if tensor.name not in whole:
         return None
-    values = _floats(b"".join(tensor.chunks()), tensor.dtype)
+    values = _floats(whole[tensor.name], tensor.dtype)
     wrong = np.flatnonzero(~(np.isfinite(values) & (values > 0)))
     if not wrong.size:
         return float(values.max())
@@ -53,10 +83,8 @@ def _check_global(tensor: Tensor, findings: Findings) -> float | None:
     return None
 
 
-def _check_blocks(tensor: Tensor, findings: Findings) -> None:
-    if tensor.dtype != "F8_E4M3" and tensor.dtype not in _TYPES:
-        return
-    nan, negative, zero = sum((_count(chunk, tensor.dtype) for chunk in tensor.chunks()), np.zeros(3, int))
+def _check_blocks(tensor: Tensor, tally: Tally, findings: Findings) -> None:
+    nan, negative, zero = tally
     if nan:
         findings.problem(tensor.name, f"Has NaN in {nan:,} of {tensor.size:,} block scales.")
     if negative:
@@ -65,6 +93,10 @@ def _check_blocks(tensor: Tensor, findings: Findings) -> None:
         findings.problem(tensor.name, "Is zero throughout, which erases the layer.")
     elif zero:
         findings.warn(tensor.name, "Has some zero block scales, which is right only where weights are tiny.")
+
+
+def _tally(tensor: Tensor) -> Tally:
+    return Tally(*sum((_count(chunk, tensor.dtype) for chunk in tensor.chunks()), np.zeros(3, int)))
 
 
 def _count(chunk: bytes, dtype: str) -> NDArray[Any]:

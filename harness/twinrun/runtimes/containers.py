@@ -19,7 +19,6 @@ from twinrun.runtimes.interrupts import uninterrupted
 LABEL = "twinrun.run"
 OWNER_LABEL = "twinrun.owner"
 
-_JOB_FOLDER = "twinrun-job"
 # Killing a server and deleting its layer takes longer than a listing.
 _REMOVE_TIMEOUT_S = 120
 
@@ -58,7 +57,7 @@ def job_container(
             container = engine.containers.create(
                 image,
                 entrypoint=["python3"],
-                command=[f"/{_JOB_FOLDER}/{jobs.AGENT}"],
+                command=[f"/{jobs.FOLDER}/{jobs.AGENT}"],
                 labels=labels,
                 log_config=docker.types.LogConfig(type="json-file"),
                 **options,
@@ -70,7 +69,7 @@ def job_container(
 
 
 def events_of(container: Container) -> list[Event]:
-    chunks, _ = container.get_archive(f"/{_JOB_FOLDER}/{jobs.EVENTS}")
+    chunks, _ = container.get_archive(f"/{jobs.FOLDER}/{jobs.EVENTS}")
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
         file = archive.extractfile(jobs.EVENTS)
         return jobs.read_events(file.read() if file else b"")
@@ -89,7 +88,7 @@ def _archive(job: jobs.Job) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, data in job.items():
-            entry = tarfile.TarInfo(f"{_JOB_FOLDER}/{name}")
+            entry = tarfile.TarInfo(f"{jobs.FOLDER}/{name}")
             # The image's user need not be root.
             entry.size, entry.mode = len(data), 0o666 if name == jobs.EVENTS else 0o644
             archive.addfile(entry, io.BytesIO(data))

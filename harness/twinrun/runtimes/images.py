@@ -1,5 +1,6 @@
 """Find an image on a node, pull it, and name it so that it cannot move."""
 
+import platform
 import re
 from collections.abc import Callable
 from contextlib import closing
@@ -11,8 +12,8 @@ from docker.models.images import Image
 from docker.utils import parse_repository_tag
 
 from twinrun import local
-from twinrun.errors import BadInput, NodeUnfit, TwinrunError
-from twinrun.local.images import local_image
+from twinrun.errors import BadInput, NodeFault, NodeUnfit, TwinrunError
+from twinrun.local.images import local_image, python_image
 from twinrun.nodes import Node
 from twinrun.runtimes.engines import connect, engine_faults
 
@@ -44,6 +45,19 @@ def resolve_image(node: Node, name: str, cache: Path, say: Callable[[str], None]
             except TwinrunError:
                 say(f"{name} cannot be pulled, so the copy on {node.label} is used, which may be old")
         return _digest(image, name) or str(image.id)
+
+
+def tools_image(engine: docker.DockerClient, node: Node, cache: Path, say: Callable[[str], None]) -> str:
+    """One in which to ask about the node itself. By default it needs no registry."""
+    with engine_faults(f"prepare an image on {node.label}"):
+        if node.tools_image:
+            return str(find_image(engine, node, node.tools_image, cache, say).id)
+        if (platform.system(), platform.machine()) != ("Linux", engine.info()["Architecture"]):
+            raise NodeFault(
+                f"twinrun's own Python cannot run on {node.label}. "
+                "Set the node's `tools_image` to any image with python3, such as python:3.12-slim."
+            )
+        return python_image(engine)
 
 
 def _copy(engine: docker.DockerClient, name: str) -> Image | None:

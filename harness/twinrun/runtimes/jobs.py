@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +10,13 @@ from twinrun import server_args
 from twinrun.errors import BadInput
 from twinrun.runtimes.base import Build, Event, Files, Launch
 
+FOLDER = "twinrun-job"
 AGENT = "agent.py"
 EVENTS = "events.jsonl"
 
 _INSIDE = Path(__file__).parent / "inside"
+_CHANNELS = "channels.py"
+_SHARED = ("__init__.py", "checkpoints.py", "errors.py", "hub.py", "text.py")
 
 Job = dict[str, bytes]
 
@@ -36,8 +39,19 @@ def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:
     return {
         **_job(do="launch", args=args, probe=probing, watch=dict(launch.watch), eager=eager),
         "site/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
+        _CHANNELS: (_INSIDE / _CHANNELS).read_bytes(),
         "probe.py": launch.probe or b"",
     }
+
+
+def relay_command(port: int) -> list[str]:
+    """For a container that `start` began. The flags keep the arm's own packages and hooks out of it."""
+    return ["python3", "-I", "-S", f"/{FOLDER}/{_CHANNELS}", str(port)]
+
+
+def errand(do: str, given: Mapping[str, object]) -> Job:
+    shared = {f"twinrun/{name}": (_INSIDE.parents[1] / name).read_bytes() for name in _SHARED}
+    return {**_job(do=do, **given), **shared, AGENT: (_INSIDE / "errands.py").read_bytes()}
 
 
 def read_events(data: bytes) -> list[Event]:

@@ -1,0 +1,75 @@
+"""Ask a node about its own disk and GPUs, by way of a short-lived container."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import APIError
+from docker.models.containers import Container
+from docker.types import DeviceRequest
+
+from twinrun import gpus
+from twinrun.errors import BadInput, NodeFault, NodeUnfit
+from twinrun.nodes import Node
+from twinrun.runtimes import containers, jobs
+from twinrun.runtimes.engines import engine_faults
+
+# A node that cannot reach the hub is no worse for it, and another may hold the checkpoint.
+_ERRORS = {"BadInput": BadInput, "NodeUnfit": NodeUnfit, "Unreachable": NodeUnfit}
+# What engines say when the NVIDIA Container Toolkit is not installed.
+_NO_TOOLKIT = ("could not select device driver", "no known GPU vendor")
+
+
+@dataclass(frozen=True)
+class Errands:
+    engine: docker.DockerClient
+    node: Node
+    labels: dict[str, str]
+
+    def run(self, image: str, do: str, given: Mapping[str, object], **options: Any) -> Any:
+        """`do` names a function of `inside/errands.py`. It has no network unless `options` give it one."""
+        with engine_faults(f"look at {self.node.label}"):
+            return self._answer(image, jobs.errand(do, given), options)
+
+    def gpus(self, image: str) -> list[gpus.Gpu]:
+        """The toolkit puts `nvidia-smi` into any container that asks for GPUs."""
+        env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+        options: dict[str, Any] = {"environment": env}
+        if self.node.gpus_by == "request":
+            options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+        job = jobs.errand("command", {"words": gpus.QUERY, "timeout": gpus.QUERY_TIMEOUT_S})
+        with engine_faults(f"find the GPUs of {self.node.label}"):
+            try:
+                reply = self._answer(image, job, options)
+            except APIError as error:
+                if any(sign in str(error.explanation) for sign in _NO_TOOLKIT):
+                    return []
+                raise
+        return gpus.read_reply(reply["code"], reply["out"], reply["err"]) if reply else []
+
+    def _answer(self, image: str, job: jobs.Job, options: Mapping[str, Any]) -> Any:
+        with self.finished(image, image, job, **options) as container:
+            (event,) = containers.events_of(container)
+        if "error" in event:
+            raise _ERRORS.get(event["error"], NodeFault)(event["message"])
+        return event["answer"]
+
+    @contextmanager
+    def finished(self, image: str, name: str, job: jobs.Job, **options: Any) -> Iterator[Container]:
+        """A container that has done its job well."""
+        options.setdefault("network_mode", "none")
+        with ExitStack() as stack:
+            try:
+                container = stack.enter_context(
+                    containers.job_container(self.engine, self.labels, image, job, **options)
+                )
+            except APIError as error:
+                if "executable file not found" in str(error.explanation):
+                    raise BadInput(f"The image {name} has no python3, and so no vLLM.") from error
+                raise
+            if container.wait()["StatusCode"]:
+                said = container.logs(tail=1).decode(errors="replace").strip()
+                raise NodeFault(f"twinrun cannot work inside {name}: {said}")
+            yield container

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from twinrun.documents import explain
 from twinrun.errors import BadInput
@@ -77,5 +77,7 @@ def load_settings() -> Settings:
         return Settings(**values)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from error
+    except SettingsError as error:
+        raise BadInput(f"A TWINRUN_ variable that holds a list must be JSON: {error}.") from error
     except ValidationError as error:
         raise explain(error, Settings, f"{SETTINGS_FILE} or a TWINRUN_ variable") from error

@@ -13,6 +13,7 @@ from docker.utils import parse_repository_tag
 
 from twinrun import local
 from twinrun.errors import BadInput, NodeFault, NodeUnfit, TwinrunError
+from twinrun.local.cache import sole_builder
 from twinrun.local.images import local_image, python_image
 from twinrun.nodes import Node
 from twinrun.runtimes.engines import connect, engine_faults
@@ -57,7 +58,8 @@ def tools_image(engine: docker.DockerClient, node: Node, cache: Path, say: Calla
                 f"twinrun's own Python cannot run on {node.label}. "
                 "Set the node's `tools_image` to any image with python3, such as python:3.12-slim."
             )
-        return python_image(engine)
+        with sole_builder(cache / "images", say):
+            return python_image(engine)
 
 
 def _copy(engine: docker.DockerClient, name: str) -> Image | None:

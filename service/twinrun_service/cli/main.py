@@ -12,6 +12,7 @@ from twinrun_service.cli import fix
 from twinrun_service.cli.compare import compare
 from twinrun_service.cli.demo import demo
 from twinrun_service.cli.diagnose import diagnose
+from twinrun_service.cli.doctor import doctor
 from twinrun_service.cli.history import runs, show
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.listen import listen
@@ -34,6 +35,7 @@ app.add_typer(fix.app, name="fix")
 
 app.command()(compare)
 app.command()(diagnose)
+app.command()(doctor)
 app.command()(inspect)
 app.command()(listen)
 

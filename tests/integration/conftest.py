@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.integration.hosts import host  # noqa: F401
 from tests.standin import installs, write_problems
 from twinrun.client import Client
 from twinrun.local.checkpoints import local_checkpoint

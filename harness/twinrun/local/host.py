@@ -6,8 +6,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from importlib.metadata import distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from twinrun.errors import NodeFault
 from twinrun.local.archives import Files, Link, tree
@@ -65,7 +68,7 @@ def python_root() -> Files:
         raise NodeFault("A local image is made from this machine's own files, which takes Linux.")
     stdlib = Path(sysconfig.get_path("stdlib")).resolve()
     files = tree(stdlib, str(stdlib), _UNUSED_STDLIB)
-    programs = {
+    basics = {
         str(interpreter()): interpreter(),
         "/bin/sh": _program("sh", "dash"),
         "/usr/bin/env": _program("env", "coreutils"),
@@ -74,8 +77,8 @@ def python_root() -> Files:
     loader_cache = Path("/etc/ld.so.cache")
     return {
         **files,
-        **programs,
-        **_linked([*programs.values(), *extensions]),
+        **basics,
+        **linked([*basics.values(), *extensions]),
         **({str(loader_cache): loader_cache} if loader_cache.exists() else {}),
         **{f"{VENV}/{name}": content for name, content in venv_files().items()},
         "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n",
@@ -94,17 +97,47 @@ def python_env() -> dict[str, str]:
 
 def vllm_root() -> Files:
     """What vLLM needs beyond `python_root`. Raises if this machine lacks any of it."""
+    return libraries() | programs(_VLLM_PROGRAMS)
+
+
+def libraries() -> Files:
+    """Those that compiled wheels expect of a system."""
     listing = _output(_program("ldconfig", "libc-bin"), "-p")
     # The loader takes the first entry of a name.
     known = dict(reversed(re.findall(r"(\S+) \(libc6,x86-64.*\) => (.+)", listing)))
     if missing := {name: package for name, package in _VLLM_LIBRARIES.items() if name not in known}:
         raise _lacking(missing)
     files = {known[name]: Path(known[name]) for name in _VLLM_LIBRARIES}
-    files |= {f"/usr/bin/{name}": _program(name, package) for name, package in _VLLM_PROGRAMS.items()}
-    return {**files, **_linked(files.values())}
+    return {**files, **linked(files.values())}
 
 
-def _linked(binaries: Iterable[Path]) -> Files:
+def programs(packages: Mapping[str, str], folder: str = "/usr/bin") -> Files:
+    """These programs and their libraries. Each is given with the Debian package that has it."""
+    files = {f"{folder}/{name}": _program(name, package) for name, package in packages.items()}
+    return {**files, **linked(files.values())}
+
+
+def installed(requirements: Iterable[str], without: str = "") -> Files:
+    """These distributions and all that they need, as they are installed here, placed in the image's `VENV`."""
+    files: Files = {}
+    pending, seen = [Requirement(text) for text in requirements], set()
+    while pending:
+        wanted = pending.pop()
+        found, extras = distribution(wanted.name), frozenset({"", *wanted.extras})
+        if (found.name, extras) in seen:
+            continue
+        seen.add((found.name, extras))
+        for needed in map(Requirement, found.requires or []):
+            if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in extras):
+                pending.append(needed)
+        # What lies outside site-packages is scripts, which name this machine's Python.
+        for file in (found.files or []) if found.name != without else []:
+            if file.parts[0] != ".." and (path := Path(file.locate())).is_file():
+                files[f"{VENV}/{SITE_PACKAGES}/{file}"] = path
+    return files
+
+
+def linked(binaries: Iterable[Path]) -> Files:
     listing = _output(_program("ldd", "libc-bin"), *binaries)
     paths = re.findall(r"^\t(?:\S+ => )?(/.+) \(0x", listing, re.MULTILINE)
     return {os.path.normpath(path): Path(path).resolve() for path in paths}

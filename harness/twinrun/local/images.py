@@ -22,11 +22,17 @@ _SITE_PACKAGES = f"{host.VENV}/{host.SITE_PACKAGES}"
 
 def python_image(engine: docker.DockerClient) -> str:
     """The tag of an image that holds this machine's Python, its standard library and a shell."""
-    root = host.python_root()
-    tag = f"{_REPOSITORY}/python:{_root_hash(root)}"
+    return imported(engine, "python", host.python_root(), host.python_env(), ["python3"])
+
+
+def imported(
+    engine: docker.DockerClient, name: str, files: Files, env: dict[str, str], command: list[str]
+) -> str:
+    """The tag of an image that holds just these files."""
+    tag = f"{_REPOSITORY}/{name}:{_root_hash(files, env)}"
     with _engine_faults(tag):
         if not _exists(engine, tag):
-            _import(engine, tag, root)
+            _import(engine, tag, files, env, command)
     return tag
 
 
@@ -64,11 +70,11 @@ def _from_official(engine: docker.DockerClient, label: str, base: str, release: 
 def _from_wheels(engine: docker.DockerClient, label: str, release: Release, cache: Path, say: Say) -> str:
     dependencies, own = packages_of(release)
     root = host.python_root() | host.vllm_root()
-    base = f"{_REPOSITORY}/{dependencies.label}:{recipe_hash(_root_hash(root), dependencies.key)}"
+    base = f"{_REPOSITORY}/{dependencies.label}:{recipe_hash(_root_hash(root, host.python_env()), dependencies.key)}"
     if not _exists(engine, base):
         files = tree(dependencies.folder(cache, say), _SITE_PACKAGES)
         say(f"Building the image {base} (once)")
-        _import(engine, base, root | files)
+        _import(engine, base, root | files, host.python_env(), ["python3"])
     added = _under(_SITE_PACKAGES, plugin_files(release))
     added[f"{host.VENV}/bin/vllm"] = vllm_script(f"{host.VENV}/bin/python")
     env, notes = wheel_env(), release.wheel_notes + release.plugin_notes
@@ -112,14 +118,14 @@ def _extend(
         container.remove(force=True)
 
 
-def _root_hash(root: Files) -> str:
+def _root_hash(root: Files, env: dict[str, str]) -> str:
     sizes = {
         name: content.stat().st_size if isinstance(content, Path) else content
         for name, content in root.items()
         # Python adds bytecode to its library as it runs, and any system package rewrites the loader's cache.
         if not name.endswith((".pyc", "/ld.so.cache"))
     }
-    return recipe_hash(sorted(sizes.items()), host.python_env())
+    return recipe_hash(sorted(sizes.items()), env)
 
 
 def _exists(engine: docker.DockerClient, tag: str) -> bool:
@@ -130,11 +136,13 @@ def _exists(engine: docker.DockerClient, tag: str) -> bool:
     return True
 
 
-def _import(engine: docker.DockerClient, tag: str, files: Files) -> None:
+def _import(
+    engine: docker.DockerClient, tag: str, files: Files, env: dict[str, str], command: list[str]
+) -> None:
     repository, version = tag.split(":")
-    changes = [f'ENV {name}="{value}"' for name, value in host.python_env().items()]
+    changes = [f'ENV {name}="{value}"' for name, value in env.items()]
     reply = engine.api.import_image_from_data(
-        tar_stream(files), repository, version, changes=[*changes, 'CMD ["python3"]']
+        tar_stream(files), repository, version, changes=[*changes, f"CMD {json.dumps(command)}"]
     )
     # An import that fails midway still answers HTTP 200.
     if not _exists(engine, tag):

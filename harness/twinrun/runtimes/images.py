@@ -58,7 +58,7 @@ def tools_image(engine: docker.DockerClient, node: Node, cache: Path, say: Calla
                 f"twinrun's own Python cannot run on {node.label}. "
                 "Set the node's `tools_image` to any image with python3, such as python:3.12-slim."
             )
-        with sole_builder(cache / "images", say):
+        with sole_builder(cache / "tools-image", say):
             return python_image(engine)
 
 

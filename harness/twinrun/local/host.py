@@ -118,7 +118,7 @@ def programs(packages: Mapping[str, str], folder: str = "/usr/bin") -> Files:
 
 
 def installed(requirements: Iterable[str], without: str = "") -> Files:
-    """These distributions and all that they need, as they are installed here, placed in the image's `VENV`."""
+    """These distributions and all that they need, as installed here, placed in an image's `VENV`."""
     files: Files = {}
     pending, seen = [Requirement(text) for text in requirements], set()
     while pending:

@@ -70,7 +70,8 @@ def _from_official(engine: docker.DockerClient, label: str, base: str, release: 
 def _from_wheels(engine: docker.DockerClient, label: str, release: Release, cache: Path, say: Say) -> str:
     dependencies, own = packages_of(release)
     root = host.python_root() | host.vllm_root()
-    base = f"{_REPOSITORY}/{dependencies.label}:{recipe_hash(_root_hash(root, host.python_env()), dependencies.key)}"
+    version = recipe_hash(_root_hash(root, host.python_env()), dependencies.key)
+    base = f"{_REPOSITORY}/{dependencies.label}:{version}"
     if not _exists(engine, base):
         files = tree(dependencies.folder(cache, say), _SITE_PACKAGES)
         say(f"Building the image {base} (once)")

@@ -25,8 +25,7 @@ PLANTED = Path(__file__).parent / "planted"
 FAULTS = sorted((PLANTED / "faults").glob("*.yaml"))
 HARMLESS = sorted((PLANTED / "harmless").glob("*.yaml"))
 FOR_GSM8K = ("scale-10-percent-low", "rotary-in-bfloat16", "decode-position-off-by-one")
-# A float32 head is several times faster on a CPU that lacks BF16.
-ARGS = ["--enforce-eager", "--max-model-len", "2048", "--hf-overrides", '{"head_dtype": "float32"}']
+ARGS = ["--enforce-eager", "--max-model-len", "2048"]
 SERVED = Request(image="local:vllm-0.29.0", args=ARGS)
 LOGPROB_SUITES = ("logprobs", "logprobs-long", "logprobs-decode")
 CAUGHT = (Verdict.BROKE, Verdict.REGRESSED)

@@ -37,3 +37,17 @@ def register() -> None:
             return torch.nn.functional.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
 
     register_linear_kernel(TwinrunCpuNvFp4LinearKernel, PlatformEnum.CPU, "nvfp4")
+    _keep_head_weights()
+
+
+def _keep_head_weights() -> None:
+    """On a CPU with BF16, vLLM repacks an excluded head and drops its weight, which `head_dtype` reads."""
+    from vllm.model_executor.layers import utils
+    from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+    dispatch = utils.dispatch_cpu_unquantized_gemm
+
+    def keeping(layer: object, remove_weight: bool) -> None:
+        dispatch(layer, remove_weight and not isinstance(layer, ParallelLMHead))
+
+    utils.dispatch_cpu_unquantized_gemm = keeping

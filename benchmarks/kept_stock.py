@@ -15,11 +15,13 @@ from twinrun.errors import Inconclusive
 from twinrun.failures import Failure
 from twinrun.results import Attempt, Role, TargetResult
 from twinrun.runs.arms import Arm
+from twinrun.runs.journal import Entry
 from twinrun.runs.plan import make_plan
-from twinrun.runs.preparation import Prepared, Unprepared, prepare
+from twinrun.runs.preparation import Prepared, prepare_target
 from twinrun.runs.request import Request
-from twinrun.runs.runner import Runner, open_runtime
-from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runs.runner import Chosen, Runner, open_runtime
+from twinrun.runs.workplace import Allotment, Progress, Workplace
+from twinrun.runtimes.base import Runtime
 from twinrun.samples import Sample
 from twinrun.suites import Suite
 
@@ -32,9 +34,12 @@ class Answers:
 
     samples: list[Sample] = field(default_factory=list)
 
-    def keep(self, target: str, role: Role, attempt: int, samples: Sequence[Sample]) -> None:
-        if role == "after":
-            self.samples += samples
+    def recall(self, target: str, setting: str) -> list[Entry]:
+        return []
+
+    def keep(self, target: str, setting: str, entry: Entry) -> None:
+        if entry.step.role == "after":
+            self.samples += entry.samples
 
     def noise_floor(self, fingerprint: str) -> None:
         return None
@@ -55,17 +60,14 @@ def judge_patch(
     """The verdict, and the patched arm's answers. Stock's come from `stock_file`, once it exists."""
     plan, answers = make_plan(request, workplace), Answers()
     with closing(open_runtime(plan, workplace, progress)) as runtime:
-        (target,) = prepare(plan, runtime, workplace, progress.say)
-        if isinstance(target, Unprepared):
-            raise Inconclusive(target.reason)
+        target = prepare_target(plan, plan.targets[0], runtime, workplace, progress.say)
         if not stock_file.exists():
-            write_samples(
-                stock_file, _ask_everything(Arm("before", target, runtime, workplace, progress), target)
-            )
+            arm = Arm("before", target, runtime, Chosen(target), workplace, progress)
+            write_samples(stock_file, _ask_everything(arm, target))
         stock = read_samples(stock_file)
         target = replace(target, suites=[cast(Suite, _Replayed(suite, stock)) for suite in target.suites])
-        (result,) = _KeptStockRunner(plan, [target], runtime, workplace, progress, answers).results()
-    return result, answers.samples
+        runner = _KeptStockRunner(plan, [target], workplace, progress, answers)
+        return runner.run(target, runtime, Chosen(target)), answers.samples
 
 
 def _ask_everything(arm: Arm, target: Prepared) -> list[Sample]:
@@ -106,6 +108,6 @@ class _KeptArm(Arm):
 
 
 class _KeptStockRunner(Runner):
-    def arm(self, role: Role, prepared: Prepared) -> Arm:
+    def arm(self, role: Role, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> Arm:
         kind = _KeptArm if role == "before" else Arm
-        return kind(role, prepared, self.runtime, self.workplace, self.progress)
+        return kind(role, prepared, runtime, allotment, self.workplace, self.progress)

@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -62,7 +62,8 @@ class Command:
 
     def start(self, *args, **env):
         return subprocess.Popen(
-            [Path(sys.executable).with_name("twinrun"), *map(str, args)],
+            # A background job inherits an ignored SIGINT, and one under nohup an ignored SIGHUP.
+            ["env", "--default-signal", Path(sys.executable).with_name("twinrun"), *map(str, args)],
             cwd=self.folder,
             env=self.env | {name: str(value) for name, value in env.items()},
             stdout=subprocess.PIPE,
@@ -79,3 +80,11 @@ class Command:
 @pytest.fixture
 def twinrun(tmp_path):
     return Command(tmp_path)
+
+
+def suites_for(specs, gsm8k_dir):
+    from twinrun.suites import build_suites
+    from twinrun_service.jobs import workplace_for
+    from twinrun_service.settings import Settings
+
+    return build_suites(specs, replace(workplace_for(Settings(), "tests"), gsm8k_dir=gsm8k_dir), print)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -41,18 +41,25 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$")
 
 
 def read_document(path: Path, model: type[Model]) -> Model:
-    text = read_text(path, limit=MAX_BYTES)
+    return parse_document(read_text(path, limit=MAX_BYTES), model, str(path))
+
+
+def parse_document(text: str, model: type[Model], origin: str) -> Model:
+    if len(text) > MAX_BYTES:
+        raise BadInput(f"{origin} is over the limit of {MAX_BYTES // MIB} MiB.")
     try:
         _check_size(text)
         data = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{path}{line}: {error.problem}.") from error
+        raise BadInput(f"{origin}{line}: {error.problem}.") from error
     except (yaml.YAMLError, ValueError) as error:
-        raise BadInput(f"{path} is not YAML text: {str(error).splitlines()[0]}.") from error
+        raise BadInput(f"{origin} is not YAML text: {str(error).splitlines()[0]}.") from error
     if not isinstance(data, dict):
-        raise BadInput(f"{path} must hold keys and values, such as `{next(iter(model.model_fields))}: ...`.")
-    return validate(data, model, str(path))
+        raise BadInput(
+            f"{origin} must hold keys and values, such as `{next(iter(model.model_fields))}: ...`."
+        )
+    return validate(data, model, origin)
 
 
 def validate(data: object, model: type[Model], origin: str) -> Model:
@@ -63,8 +70,12 @@ def validate(data: object, model: type[Model], origin: str) -> Model:
 
 
 def explain(error: ValidationError, model: type[BaseModel], origin: str) -> BadInput:
+    return explain_problems(error.errors(), model, origin)
+
+
+def explain_problems(problems: Iterable[ErrorDetails], model: type[BaseModel], origin: str) -> BadInput:
     known = set(_keys(model))
-    return BadInput("\n".join(f"{origin}: {_describe(problem, known)}" for problem in error.errors()))
+    return BadInput("\n".join(f"{origin}: {_describe(problem, known)}" for problem in problems))
 
 
 def _check_size(text: str) -> None:

@@ -4,11 +4,14 @@ TwinrunError
 ├── BadInput             the request is wrong, and trying again cannot help
 └── Inconclusive         the request is sound, yet nothing was learned
     ├── PatchNotApplied
+    │   └── AlreadyApplied
     ├── ProofFailed      an arm did not run the files that it should have
     ├── NodeFault        the Docker engine, a driver, a disk or a missing tool
     │   └── NodeUnfit    the node is sound, but lacks the GPUs, image or folder that this target needs
     └── Unreachable      a registry, a hub, a package index or a server
 """
+
+from typing import Literal
 
 
 class TwinrunError(Exception):
@@ -26,7 +29,11 @@ class Inconclusive(TwinrunError):
 
 
 class PatchNotApplied(Inconclusive):
-    pass
+    status: Literal["drifted", "already_applied"] = "drifted"
+
+
+class AlreadyApplied(PatchNotApplied):
+    status = "already_applied"
 
 
 class ProofFailed(Inconclusive):

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from twinrun.deltas import Delta
+from twinrun.errors import BadInput
 from twinrun.failures import Diagnosis, FailureKind
 from twinrun.gpus import Gpu
 from twinrun.values import Value
@@ -45,6 +46,8 @@ class Attempt(Value):
     """Relative to the run's artifact folder."""
     start_s: float | None = None
     duration_s: float = 0.0
+    interrupted: bool = False
+    """twinrun itself was stopped. The passes that this start finished count."""
 
 
 class ArmResult(Value):
@@ -112,6 +115,9 @@ class TargetResult(Value):
     evidence: str
     """What kind of evidence the verdict rests on."""
     control: bool = False
+    node: str | None = None
+    patch_status: Literal["drifted", "already_applied"] | None = None
+    """Set when the patch could not be applied."""
     arms: Arms
     deltas: list[Delta] = Field(default_factory=list)
     suites: list[SuiteResult] = Field(default_factory=list)
@@ -127,10 +133,23 @@ class PatchRecord(Value):
     """The pull request's commit."""
 
 
+Status = Literal["queued", "running", "finished", "cancelled"]
+
+
+class Problem(Value):
+    """What ended a run as a whole."""
+
+    message: str
+    bad_input: bool = False
+
+
 class RunSummary(Value):
     id: str
     title: str
-    status: Literal["running", "finished", "cancelled"] = "running"
+    fix: str | None = None
+    schedule: str | None = None
+    """The schedule that started it."""
+    status: Status = "running"
     verdict: Verdict | None = None
     created_at: datetime
     finished_at: datetime | None = None
@@ -145,4 +164,11 @@ class RunResult(RunSummary):
     alpha: float
     patch: PatchRecord | None = None
     twinrun_version: str
+    problem: Problem | None = None
     targets: list[TargetResult] = Field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        if self.problem and self.problem.bad_input:
+            return BadInput.exit_code
+        return (self.verdict or Verdict.ERROR).exit_code

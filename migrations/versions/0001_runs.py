@@ -14,6 +14,8 @@ def upgrade() -> None:
         "runs",
         sa.Column("id", sa.String),
         sa.Column("title", sa.String, nullable=False),
+        sa.Column("fix", sa.String),
+        sa.Column("schedule", sa.String),
         sa.Column("status", sa.String, nullable=False),
         sa.Column("verdict", sa.String),
         sa.Column("null", sa.Boolean, nullable=False),
@@ -22,7 +24,9 @@ def upgrade() -> None:
         sa.Column("body", sa.JSON, nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
     )
-    op.create_index("ix_runs_created_at", "runs", ["created_at"])
+    op.create_index("ix_runs_created_at_id", "runs", ["created_at", "id"])
+    op.create_index("ix_runs_fix_created_at", "runs", ["fix", "created_at"])
+    op.create_index("ix_runs_status_verdict", "runs", ["status", "verdict"])
     op.create_table(
         "targets",
         sa.Column("run_id", sa.String),
@@ -33,6 +37,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "name", name="pk_targets"),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_targets_run_id", ondelete="CASCADE"),
     )
+    op.create_index("ix_targets_name", "targets", ["name"])
     _of_a_target(
         "arms",
         sa.Column("role", sa.String),
@@ -51,6 +56,7 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer),
         sa.Column("suite", sa.String, nullable=False),
         sa.Column("metric", sa.String, nullable=False),
+        sa.Column("primary", sa.Boolean, nullable=False),
         sa.Column("before", sa.Double, nullable=False),
         sa.Column("after", sa.Double, nullable=False),
         sa.Column("verdict", sa.String, nullable=False),
@@ -68,6 +74,7 @@ def upgrade() -> None:
         sa.Column("target", sa.String, nullable=False),
         sa.Column("role", sa.String, nullable=False),
         sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("step", sa.Integer, nullable=False),
         sa.Column("suite", sa.String, nullable=False),
         sa.Column("question", sa.String, nullable=False),
         sa.Column("pass_number", sa.Integer, nullable=False),
@@ -80,6 +87,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_samples_run_id_target_suite_question", "samples", ["run_id", "target", "suite", "question"]
     )
+    op.create_index("ix_samples_run_id_id", "samples", ["run_id", "id"])
 
 
 def _of_a_target(name: str, key: sa.Column[Any], *columns: sa.Column[Any]) -> None:

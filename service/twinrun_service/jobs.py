@@ -1,67 +1,107 @@
 """Carry out one request and store what it finds. Every way of starting a run comes through here."""
 
+import logging
 import secrets
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 
 from pydantic import SecretStr
+from sqlalchemy.exc import SQLAlchemyError
 
-from twinrun.results import RunResult
-from twinrun.runs.plan import make_plan
-from twinrun.runs.preparation import prepare
+from twinrun.errors import BadInput, TwinrunError
+from twinrun.results import Problem, RunResult
+from twinrun.runs.plan import Plan, make_plan
+from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.request import Request
-from twinrun.runs.runner import Runner, open_runtime
+from twinrun.runs.runner import Runner, not_run
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.statistics import Rule
-from twinrun.verdicts import Verdict, overall
+from twinrun_service.catalog import located
+from twinrun_service.errors import Superseded
+from twinrun_service.execution.placement import Placement
+from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.reporting import Reporter
+from twinrun_service.orders import Order, RuleOptions
 from twinrun_service.settings import Settings
-from twinrun_service.store import RunArchive, Store, open_database
+from twinrun_service.store import Store, open_database
+from twinrun_service.store.archive import RunArchive
+from twinrun_service.store.claims import Claim, cancel
 
 # The settings that can change a verdict, and so belong in the command that repeats a run.
-_REPEATED = {"runtime", "margin", "alpha", "max_passes", "max_added_questions"}
+_REPEATED = {"runtime", *RuleOptions.model_fields}
+
+logger = logging.getLogger(__name__)
 
 
 def execute(request: Request, settings: Settings, progress: Progress) -> RunResult:
-    """Bad input raises and stores nothing. An interrupted run is stored as cancelled."""
-    created_at, workplace = datetime.now(UTC), workplace_for(settings, secrets.token_hex(6))
+    """In this process. Bad input raises and stores nothing. An interrupted run is stored as cancelled."""
+    reporter = Reporter(progress)
+    workplace = workplace_for(settings, new_id(), reporter.heed)
     plan = make_plan(request, workplace)
-    with open_database(settings) as engine, closing(open_runtime(plan, workplace, progress)) as runtime:
-        targets = prepare(plan, runtime, workplace, progress.say)
-        run = RunResult(
-            id=workplace.run_id,
-            title=plan.title,
-            created_at=created_at,
-            command=request.command(**settings.model_dump(include=_REPEATED, exclude_defaults=True)),
-            runtime=runtime.name,
-            null=plan.null,
-            margin=settings.margin,
-            alpha=settings.alpha,
-            patch=plan.patch_record,
-            twinrun_version=version("twinrun"),
-        )
-        store = Store(engine)
-        runner = Runner(plan, targets, runtime, workplace, progress, RunArchive(engine, run.id))
-        store.begin(run)
-        outcome: dict[str, object] = {"status": "finished", "verdict": Verdict.ERROR}
-        try:
-            verdicts = []
-            for target in runner.results():
-                store.add_target(run.id, target)
-                verdicts.append(target.verdict)
-                if len(targets) > 1:
-                    progress.say(f"{target.name}: {target.verdict}")
-            outcome["verdict"] = overall(verdicts)
-        except KeyboardInterrupt:
-            outcome = {"status": "cancelled"}
-            progress.say(f"Run {run.id} is cancelled")
-            raise
-        finally:
-            store.end(run.model_copy(update=outcome | {"finished_at": datetime.now(UTC)}))
-        return store.run(run.id)
+    run = describe(workplace.run_id, request, plan, settings)
+    with (
+        open_database(settings) as engine,
+        Presence(engine, settings.lease_seconds, takes_runs=False) as presence,
+    ):
+        claim = Claim(engine, run.id, presence.id)
+        with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
+            targets = [placement.prepare(target) for target in plan.targets]
+            try:
+                claim.begin(run)
+                reporter.claim = claim
+                with suppress(Superseded), _ending(claim):
+                    _run_targets(claim, placement, plan, targets, workplace, reporter)
+            except KeyboardInterrupt:
+                cancel(engine, run.id)
+                progress.say(f"Run {run.id} is cancelled")
+                raise
+        return Store(engine).run(run.id)
 
 
-def workplace_for(settings: Settings, run_id: str) -> Workplace:
+def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Reporter) -> None:
+    """A queued run, from wherever it was left. It stays open only if this claim or the database is lost."""
+    reporter.claim = claim
+    try:
+        with _ending(claim):
+            order = Order.model_validate(claim.job("order"))
+            settings = settings.with_options(**order.rule.model_dump())
+            workplace = workplace_for(settings, claim.run_id, reporter.heed)
+            plan = make_plan(located(order.request, settings), workplace)
+            claim.describe(describe(claim.run_id, order.request, plan, settings))
+            with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
+                targets = [placement.prepare(target) for target in plan.targets]
+                _run_targets(claim, placement, plan, targets, workplace, reporter)
+    except SQLAlchemyError:
+        raise
+    except TwinrunError as error:
+        logger.warning("run %s: %s", claim.run_id, error)
+    except Exception:
+        logger.exception("run %s failed", claim.run_id)
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> RunResult:
+    return RunResult(
+        id=run_id,
+        title=plan.title,
+        fix=plan.folder.name if plan.folder else None,
+        created_at=datetime.now(UTC),
+        command=request.command(**settings.model_dump(include=_REPEATED, exclude_defaults=True)),
+        runtime="endpoint" if plan.uses_endpoints else settings.runtime,
+        null=plan.null,
+        margin=settings.margin,
+        alpha=settings.alpha,
+        patch=plan.patch_record,
+        twinrun_version=version("twinrun"),
+    )
+
+
+def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = lambda: None) -> Workplace:
     return Workplace(
         run_id=run_id,
         artifacts=settings.artifacts_of(run_id),
@@ -80,7 +120,41 @@ def workplace_for(settings: Settings, run_id: str) -> Workplace:
         commit_image=settings.commit_image,
         github_token=_revealed(settings.github_token),
         endpoint_api_key=_revealed(settings.endpoint_api_key),
+        whisper=settings.whisper,
+        heed=heed,
     )
+
+
+def _run_targets(
+    claim: Claim,
+    placement: Placement,
+    plan: Plan,
+    targets: Sequence[Prepared | Unprepared],
+    workplace: Workplace,
+    progress: Progress,
+) -> None:
+    runner, finished = Runner(plan, targets, workplace, progress, RunArchive(claim)), claim.finished_targets()
+    for target in targets:
+        if target.plan.target.name in finished:
+            continue
+        result = placement.run(runner, target.plan) if isinstance(target, Prepared) else not_run(target)
+        claim.add_target(result)
+        if len(targets) > 1:
+            progress.say(f"{result.name}: {result.verdict}")
+
+
+@contextmanager
+def _ending(claim: Claim) -> Iterator[None]:
+    try:
+        yield
+    except SQLAlchemyError:
+        raise
+    except Exception as error:
+        explained = isinstance(error, TwinrunError | OSError)
+        message = str(error) if explained else f"twinrun itself failed with {type(error).__name__}."
+        claim.end(Problem(message=message, bad_input=isinstance(error, BadInput)))
+        raise
+    claim.end()
 
 
 def _revealed(secret: SecretStr | None) -> str | None:

@@ -10,11 +10,13 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from twinrun.documents import explain
 from twinrun.errors import BadInput
-from twinrun.nodes import LOCAL, Nodes
+from twinrun.nodes import LOCAL, Node, Nodes
 from twinrun.text import MIB, read_text, typed_path
+from twinrun_service.nightly.schedules import Schedules
 
 SETTINGS_FILE = "twinrun.toml"
 _WEEK_S = 7 * 24 * 3600
+_OFFICIAL_IMAGES = ["vllm/vllm-openai[:@]*", "vllm/vllm-openai-cpu[:@]*", "vllm/vllm-omni[:@]*", "local:*"]
 
 Folder = Annotated[Path, AfterValidator(lambda path: typed_path(path).absolute())]
 
@@ -43,6 +45,23 @@ class Settings(BaseSettings):
     github_url: str = "https://api.github.com"
     github_token: SecretStr | None = None
     commit_image: str | None = None
+    side_by_side: bool = True
+    lease_seconds: float = Field(60, ge=1, le=_WEEK_S)
+    worker_runs: int = Field(4, ge=1, le=256)
+    max_queued: int = Field(200, ge=1)
+    api_token: SecretStr | None = None
+    private: bool = False
+    allowed_images: list[str] = _OFFICIAL_IMAGES
+    allowed_endpoints: list[str] = []
+    allowed_roots: list[Folder] = []
+    fixes_dir: Folder | None = None
+    schedules: Schedules = []
+    webhook_url: SecretStr | None = None
+    public_url: str | None = None
+
+    @property
+    def usable_nodes(self) -> list[Node]:
+        return self.nodes if self.runtime == "docker" else [LOCAL]
 
     def artifacts_of(self, run_id: str) -> Path:
         return self.home / "artifacts" / run_id

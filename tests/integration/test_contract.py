@@ -3,8 +3,8 @@
 import pytest
 
 from tests import standin
+from tests.conftest import suites_for
 from twinrun.client import Client, RequestFailed
-from twinrun.suites import build_suites
 from twinrun.targets import SuiteSpec
 
 QUESTION = "Question: Ada has 12 shells and finds 30 more. How many has she now?\nAnswer:"
@@ -91,7 +91,7 @@ def test_every_suite_gets_scores_and_finds_the_server_sound(client, tmp_path):
         SuiteSpec(name="word-problems", limit=2, shots=1, max_tokens=8),
     ]
     folder = standin.write_problems(tmp_path, test=4, train=4)
-    for suite in build_suites(specs, gsm8k_dir=folder, say=print):
+    for suite in suites_for(specs, folder):
         samples = list(suite.ask(client, suite.questions))
         assert [(s.question, s.error) for s in samples] == [(name, None) for name in suite.questions]
         assert all(list(s.scores) == [metric.name for metric in suite.metrics] for s in samples)

@@ -3,9 +3,9 @@ from statistics import fmean
 import pytest
 
 from tests import standin
+from tests.conftest import suites_for
 from twinrun.client import Client
 from twinrun.errors import Inconclusive
-from twinrun.suites import build_suites
 from twinrun.targets import SuiteSpec
 
 
@@ -15,7 +15,7 @@ def empty_hub_cache(monkeypatch, tmp_path):
 
 
 def build(folder=None, **spec):
-    return build_suites([SuiteSpec(name="logprobs", **spec)], gsm8k_dir=folder, say=print)
+    return suites_for([SuiteSpec(name="logprobs", **spec)], folder)
 
 
 def ask(suites, max_model_len=1024, **faults):

@@ -8,11 +8,11 @@ from statistics import fmean
 import pytest
 
 from tests import standin
+from tests.conftest import suites_for
 from tests.standin.vllm.model import COLLAPSES, logprob
 from tests.standin.vllm.server import encode
 from twinrun.client import Client, Reply
 from twinrun.errors import BadInput
-from twinrun.suites import build_suites
 from twinrun.targets import SuiteSpec
 
 STRICT, FLEXIBLE = "exact_match,strict-match", "exact_match,flexible-extract"
@@ -33,9 +33,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def build(folder):
-    return lambda name="gsm8k", data=folder, **spec: build_suites(
-        [SuiteSpec(name=str(name), **spec)], gsm8k_dir=data, say=print
-    )[0]
+    return lambda name="gsm8k", data=folder, **spec: suites_for([SuiteSpec(name=str(name), **spec)], data)[0]
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from twinrun.patches.application import Application, Status, apply_patch
 from twinrun.patches.changes import ChangedCode, FileChange, changed_code
 from twinrun.patches.folders import apply_to_folder, write_changes
-from twinrun.patches.patch import Patch, parse_diff, read_patch
+from twinrun.patches.patch import Patch, parse_diff, parse_patch, read_patch, read_patch_text
 
 __all__ = [
     "Application",
@@ -15,6 +15,8 @@ __all__ = [
     "apply_to_folder",
     "changed_code",
     "parse_diff",
+    "parse_patch",
     "read_patch",
+    "read_patch_text",
     "write_changes",
 ]

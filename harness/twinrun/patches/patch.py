@@ -1,11 +1,11 @@
 """A patch: unified diffs and files of anchored edits, in order."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.documents import MAX_BYTES, read_document
+from twinrun.documents import MAX_BYTES, parse_document
 from twinrun.patches.diffs import clean, read_diff
 from twinrun.patches.edits import EditFile
 from twinrun.patches.steps import Step
@@ -44,7 +44,16 @@ def parse_diff(text: str, origin: str) -> Patch:
 
 
 def read_patch(paths: Sequence[Path]) -> Patch:
-    parts = [_read_part(path) for path in paths]
+    return parse_patch((str(path), read_patch_text(path)) for path in paths)
+
+
+def read_patch_text(path: Path) -> str:
+    return read_text(path, limit=MAX_BYTES if _holds_edits(path.name) else MAX_DIFF_BYTES)
+
+
+def parse_patch(files: Iterable[tuple[str, str]]) -> Patch:
+    """Each file is a name, whose ending tells edits from a diff, and its text."""
+    parts = [_parse_part(name, text) for name, text in files]
     return Patch(
         "".join(part.text for part in parts),
         tuple(step for part in parts for step in part.steps),
@@ -52,7 +61,11 @@ def read_patch(paths: Sequence[Path]) -> Patch:
     )
 
 
-def _read_part(path: Path) -> Patch:
-    if path.suffix.lower() in EDIT_SUFFIXES:
-        return Patch(clean(read_text(path, limit=MAX_BYTES)), (read_document(path, EditFile),), [])
-    return parse_diff(read_text(path, limit=MAX_DIFF_BYTES), str(path))
+def _parse_part(name: str, text: str) -> Patch:
+    if _holds_edits(name):
+        return Patch(clean(text), (parse_document(text, EditFile, name),), [])
+    return parse_diff(text, name)
+
+
+def _holds_edits(name: str) -> bool:
+    return name.lower().endswith(EDIT_SUFFIXES)

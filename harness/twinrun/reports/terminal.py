@@ -22,10 +22,13 @@ def comparison(verdict: Verdict, deltas: Sequence[Delta], notes: Sequence[str]) 
     )
 
 
-def report(run: RunResult, artifacts: Path) -> RenderableType:
+def report(run: RunResult, artifacts: Path | str) -> RenderableType:
+    """`artifacts` is the run's folder, or its address on a server."""
     parts: list[RenderableType] = []
     for target in run.targets:
         parts += [*_target(target, artifacts), ""]
+    if run.problem:
+        parts.append(_text(run.problem.message, "red"))
     label = f"Run {run.id}, {run.title}"
     parts.append(_verdict(label, run.verdict) if run.verdict else _text(f"{label}: {run.status}", "bold"))
     return Group(*parts)
@@ -41,7 +44,7 @@ def history(runs: Sequence[RunSummary]) -> RenderableType:
     return _table(["Run", "Started", "Verdict", "Of"], rows)
 
 
-def _target(target: TargetResult, artifacts: Path) -> Iterator[RenderableType]:
+def _target(target: TargetResult, artifacts: Path | str) -> Iterator[RenderableType]:
     yield _verdict(target.name + (" (control)" if target.control else ""), target.verdict)
     yield _text(target.reason)
     if not target.arms.before.attempts:
@@ -54,7 +57,7 @@ def _target(target: TargetResult, artifacts: Path) -> Iterator[RenderableType]:
         for attempt in arm.attempts:
             if found := attempt.diagnosis:
                 yield _text(f"{role}, start {attempt.number} ({found.cause}): {found.line}", "red")
-                log = attempt.log and f"Log: {artifacts / attempt.log}"
+                log = attempt.log and f"Log: {artifacts}/{attempt.log}"
                 yield from (_text(f"  {line}") for line in (found.hint, log) if line)
     remarks = [*phrases.delta_remarks(target.deltas), *phrases.suite_remarks(target)]
     yield from _notes([f"Evidence: {target.evidence}", *remarks, *target.notes])

@@ -1,17 +1,21 @@
 """Start one arm, hand it to its questions, and keep an account of every start."""
 
-import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 
 from twinrun import proof, server_args
+from twinrun.artifacts import make_way
 from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
-from twinrun.failures import START_TIMEOUT, Diagnosis, Failure, FailureKind
+from twinrun.failures import Diagnosis, Failure, FailureKind
 from twinrun.results import ArmResult, Attempt, Role
+from twinrun.runs.endings import why_it_ended
+from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
-from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runs.workplace import Allotment, Progress, Workplace
 from twinrun.runtimes.base import Event, Launch, Running, Runtime
 from twinrun.samples import Sample
 from twinrun.suites.loads import Loads
@@ -21,13 +25,25 @@ from twinrun.targets import SuiteSpec
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
 _DYING_S = 20
-_KILLED = (128 + 9, 128 + 15)
-_DYING = re.compile(r"failed to start|initialization failed|encountered a fatal error|EngineDeadError")
+
+
+@dataclass
+class _Start:
+    log: str
+    began: float
+    stack: ExitStack
+    running: Running | None = None
 
 
 class Arm:
     def __init__(
-        self, role: Role, target: Prepared, runtime: Runtime, workplace: Workplace, progress: Progress
+        self,
+        role: Role,
+        target: Prepared,
+        runtime: Runtime,
+        allotment: Allotment,
+        workplace: Workplace,
+        progress: Progress,
     ) -> None:
         self.role = role
         self.attempts: list[Attempt] = []
@@ -36,6 +52,8 @@ class Arm:
         self.probed: list[Sample] = []
         self._target, self._runtime, self._workplace, self._progress = target, runtime, workplace, progress
         self._prepared = target.arms[role]
+        self._allotment, self._gpus = allotment, list(self._prepared.gpus)
+        self._start: _Start | None = None
         self._events: list[Event] = []
         self._version = self._prepared.build.versions.get("vllm")
         self._kernels: list[str] = []
@@ -50,10 +68,51 @@ class Arm:
         return len(self.attempts) + 1
 
     def serve(self, ask: Callable[[Client], Failure | None]) -> None:
-        self._attempt(lambda running: self._serve(running, ask))
+        self._attempt(lambda running, began: self._serve(running, began, ask))
 
     def probe(self, probe: Probe) -> None:
-        self._attempt(lambda running: self._probe(running, probe))
+        self._attempt(lambda running, _: self._probe(running, probe))
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Start now, to be questioned later. A fault shows when the arm's turn comes."""
+        start = self._begin()
+        with start.stack:
+            with suppress(Inconclusive):
+                self._launch(start)
+            yield
+
+    def fail(self, failure: Failure) -> None:
+        """For answers that were judged only after their server had stopped."""
+        self.failure = failure
+        self._progress.say(f"{self.label}: {failure.kind.replace('_', ' ')}")
+        found = {"failure": failure.kind, "diagnosis": failure.diagnosis}
+        self.attempts[-1] = self.attempts[-1].model_copy(update=found)
+
+    def account(self) -> Account:
+        """As it would stand if twinrun were stopped now."""
+        attempts, events = self.attempts, self._events
+        if (start := self._start) and start.running:
+            attempts = [*attempts, self._ended(start, None, None).model_copy(update={"interrupted": True})]
+            with suppress(NodeFault):
+                events = [*events, *start.running.events()]
+        return Account(
+            attempts=attempts,
+            failure=None if self._start else self.failure,
+            start_s=self.start_s,
+            events=events,
+            version=self._version,
+            kernels=self._kernels,
+            gpus=self._gpus,
+        )
+
+    def restore(self, entry: Entry) -> None:
+        account = entry.step.account
+        self.attempts, self.failure, self.start_s = list(account.attempts), account.failure, account.start_s
+        self._events, self._gpus = list(account.events), account.gpus
+        self._version, self._kernels = account.version, account.kernels
+        if entry.step.asked is None:
+            self.probed = list(entry.samples)
 
     def result(self) -> ArmResult:
         plan, build, checkpoint = self._prepared.plan, self._prepared.build, self._prepared.checkpoint
@@ -67,7 +126,7 @@ class Arm:
             revision=checkpoint.revision if checkpoint else None,
             args=plan.args,
             env=server_args.without_secrets(plan.env),
-            gpus=list(self._prepared.gpus),
+            gpus=self._gpus,
             vllm_version=self._version,
             kernels=self._kernels,
             patched_files=proof.patched_files(self._target.changes, self._events),
@@ -76,16 +135,14 @@ class Arm:
             attempts=self.attempts,
         )
 
-    def _attempt(self, work: Callable[[Running], Failure | None]) -> None:
-        launch, began = self._launch(), time.monotonic()
+    def _attempt(self, work: Callable[[Running, float], Failure | None]) -> None:
+        start = self._start or self._begin()
         self.start_s = exit_code = None
-        if self._runtime.starts_servers:
-            self._progress.say(f"{self.label}: starting {launch.build.name}")
         try:
-            self._runtime.wait_until_freed(launch.gpus)
-            with self._runtime.start(launch) as running:
+            with start.stack:
+                running = start.running or self._launch(start)
                 try:
-                    self.failure = work(running)
+                    self.failure = work(running, start.began)
                     exit_code = running.exit_code()
                     if not (self.failure and self.failure.diagnosis.cause == "infrastructure"):
                         self._prove(running)
@@ -97,31 +154,39 @@ class Arm:
             self.failure = self._failed(Diagnosis(cause="config", line=str(error)))
             raise
         finally:
-            log = str(launch.log.relative_to(self._workplace.artifacts)) if launch.log.exists() else None
-            self._record(exit_code, log, time.monotonic() - began)
+            self._start = None
+            self._record(self._ended(start, self.failure, exit_code))
 
-    def _launch(self) -> Launch:
-        prepared, probe = self._prepared, self._target.probe
-        log = (
-            self._workplace.artifacts
-            / self._target.plan.target.name
-            / f"{self.role}-{self.attempt_number}.log"
-        )
+    def _begin(self) -> _Start:
+        self._gpus = list(self._allotment.gpus(self.role))
+        log = f"{self._target.plan.target.name}/{self.role}-{self.attempt_number}.log"
+        self._start = _Start(log, time.monotonic(), ExitStack())
+        return self._start
+
+    def _launch(self, start: _Start) -> Running:
+        prepared, probe, log = self._prepared, self._target.probe, self._workplace.artifacts / start.log
         log.parent.mkdir(parents=True, exist_ok=True)
+        make_way(log)
         named = server_args.served_name(prepared.plan.args)
-        return Launch(
+        launch = Launch(
             build=prepared.build,
             log=log,
             checkpoint=prepared.checkpoint.folder if prepared.checkpoint else None,
             args=[*prepared.plan.args, *([] if named else ["--served-model-name", prepared.served_name])],
             env=prepared.plan.env,
-            gpus=prepared.gpus,
+            gpus=self._gpus,
             probe=probe.script if probe else None,
             watch=proof.watch_list(self._target.changes),
         )
+        self._runtime.wait_until_freed(launch.gpus)
+        if self._runtime.starts_servers:
+            self._progress.say(f"{self.label}: starting {launch.build.name}")
+        start.running = start.stack.enter_context(self._runtime.start(launch))
+        return start.running
 
-    def _serve(self, running: Running, ask: Callable[[Client], Failure | None]) -> Failure | None:
-        began = time.monotonic()
+    def _serve(
+        self, running: Running, began: float, ask: Callable[[Client], Failure | None]
+    ) -> Failure | None:
         with Client(
             running.url,
             api_key=running.api_key,
@@ -158,6 +223,7 @@ class Arm:
         """False if the arm ends, or the time does, before it is ready."""
         deadline = time.monotonic() + (seconds or self._workplace.start_timeout)
         while running.exit_code() is None and time.monotonic() < deadline:
+            self._workplace.heed()
             if ready():
                 return True
             time.sleep(_POLL_S)
@@ -179,24 +245,7 @@ class Arm:
         )
 
     def _why_it_ended(self, running: Running) -> Diagnosis:
-        code, log = running.exit_code(), running.log()
-        found = diagnose(log)
-        # vLLM logs exceptions that it survives, and answers SIGTERM by shutting down in good order.
-        if (code in _KILLED and not _DYING.search(log)) or (code == 0 and found.cause == "none"):
-            return Diagnosis(
-                cause="infrastructure",
-                line=f"It was stopped from outside (exit code {code}).",
-                hint="Look for the kernel's out-of-memory killer, or for somebody cleaning up the machine.",
-            )
-        if code is None and (found.cause in ("none", "unknown") or not _DYING.search(log)):
-            return Diagnosis(
-                cause="config",
-                line=f"It was not ready within {self._workplace.start_timeout:g} s.",
-                hint="If it was still loading or compiling, raise TWINRUN_START_TIMEOUT.",
-                signature=START_TIMEOUT,
-            )
-        silent = Diagnosis(cause="unknown", line=f"It exited with code {code}, and its log names no cause.")
-        return silent if found.cause == "none" else found
+        return why_it_ended(running.exit_code(), running.log(), self._workplace.start_timeout)
 
     def _failed(self, diagnosis: Diagnosis, kind: FailureKind | None = None) -> Failure:
         return Failure(
@@ -211,20 +260,21 @@ class Arm:
         self._version, self._kernels = self._version or facts.version, facts.kernels or self._kernels
         self._events += running.events()
 
-    def _record(self, exit_code: int | None, log: str | None, duration_s: float) -> None:
+    def _record(self, attempt: Attempt) -> None:
         if self.failure:
             self._progress.say(f"{self.label}: {self.failure.kind.replace('_', ' ')}")
         elif self.attempts and not (self._runtime.starts_servers or self.attempts[-1].failure):
             # Another turn of a server that stayed up is no new start.
             return
-        self.attempts.append(
-            Attempt(
-                number=self.attempt_number,
-                failure=self.failure.kind if self.failure else None,
-                diagnosis=self.failure.diagnosis if self.failure else None,
-                exit_code=exit_code,
-                log=log,
-                start_s=self.start_s and round(self.start_s, 2),
-                duration_s=round(duration_s, 2),
-            )
+        self.attempts.append(attempt)
+
+    def _ended(self, start: _Start, failure: Failure | None, exit_code: int | None) -> Attempt:
+        return Attempt(
+            number=self.attempt_number,
+            failure=failure.kind if failure else None,
+            diagnosis=failure.diagnosis if failure else None,
+            exit_code=exit_code,
+            log=start.log if (self._workplace.artifacts / start.log).exists() else None,
+            start_s=self.start_s and round(self.start_s, 2),
+            duration_s=round(time.monotonic() - start.began, 2),
         )

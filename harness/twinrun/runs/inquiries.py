@@ -13,9 +13,10 @@ from twinrun.deltas import Delta, Metric
 from twinrun.errors import Inconclusive
 from twinrun.failures import Diagnosis, Failure
 from twinrun.results import NoiseFloor, Role, SuiteResult
+from twinrun.runs.journal import Asked, Entry
 from twinrun.samples import Sample
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
-from twinrun.suites import Suite
+from twinrun.suites.base import ScoredLater, Suite
 from twinrun.verdicts import Verdict
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
@@ -45,7 +46,9 @@ def deciding_metric(suite: Suite) -> Metric | None:
 class Inquiry:
     def __init__(self, suite: Suite, rule: Rule, *, turns: bool) -> None:
         self.suite = suite
-        self._rule, self._turns = rule, turns
+        self.scored_later = isinstance(suite, ScoredLater)
+        self._rule = rule.model_copy(update={"max_passes": 1}) if self.scored_later else rule
+        self._turns = turns
         self._passes: list[Pass] = []
         self._asked_of_before: list[Ask] = []
         self._refusal: str | None = None
@@ -67,7 +70,7 @@ class Inquiry:
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
 
     def further(self, role: Role, start_s: float) -> Ask | None:
-        if self._trial is None or role == "reference":
+        if self._trial is None or role == "reference" or self.scored_later:
             return None
         return self._trial.next(role, start_s / max(self._own(role)[0].seconds, 0.001))
 
@@ -78,18 +81,49 @@ class Inquiry:
         # An arm that was sound on the suite's own questions is held to that on the added ones.
         held = against_before or (current.role == "before" and current.ask.added)
         baseline = self.samples("before") if held else []
-        self._passes.append(current)
-        if current.role == "before":
-            self._asked_of_before.append(current.ask)
+        self._add(current)
         try:
             if failure := self._fill(current, client, baseline, count):
                 return failure
         except Inconclusive as refusal:
             # The other suites may still have something to say.
-            self._passes, self._trial, self._refusal = [], None, str(refusal)
+            self._refuse(str(refusal))
             return None
-        _record(self._trial, self.suite, current)
-        return self._below_floor(current.role)
+        return None if self.scored_later else self._conclude(current)
+
+    def score(self, current: Pass, *, against_before: bool) -> Failure | None:
+        """Finish a pass of a suite that is scored later."""
+        if not isinstance(self.suite, ScoredLater) or self._refusal:
+            return None
+        current.samples = self.suite.scored(current.samples)
+        if not current.whole:
+            return None
+        failure = self._failure(current.samples, self.samples("before") if against_before else [])
+        return self._conclude(current) or failure
+
+    def asked(self, done: Pass, *, sound: bool) -> Asked:
+        added = done.ask.added
+        return Asked(
+            suite=self.suite.name,
+            pass_number=done.ask.pass_number,
+            added=(added.start, added.stop) if added else None,
+            whole=done.whole,
+            seconds=done.seconds,
+            sound=sound,
+            refusal=self._refusal,
+        )
+
+    def restore(self, entry: Entry) -> None:
+        """Take over a pass that another process asked, if it is of this suite."""
+        step, asked = entry.step, entry.step.asked
+        if asked is None or asked.suite != self.suite.name:
+            return
+        ask = Ask(asked.pass_number, range(*asked.added) if asked.added else None)
+        done = Pass(step.role, step.attempt, ask, list(entry.samples), asked.whole, asked.seconds)
+        self._add(done)
+        if asked.refusal:
+            self._refuse(asked.refusal)
+        _record(self._trial, self.suite, done)
 
     def doubt(self) -> str | None:
         """Why this suite, though it decides nothing, must keep the others from clearing the patch."""
@@ -154,6 +188,18 @@ class Inquiry:
             return result
         return result.model_copy(update=self._changed_answers(metric, floor, null=null))
 
+    def _add(self, current: Pass) -> None:
+        self._passes.append(current)
+        if current.role == "before":
+            self._asked_of_before.append(current.ask)
+
+    def _refuse(self, why: str) -> None:
+        self._passes, self._trial, self._refusal = [], None, why
+
+    def _conclude(self, done: Pass) -> Failure | None:
+        _record(self._trial, self.suite, done)
+        return self._below_floor(done.role)
+
     def _changed_answers(self, metric: Metric, floor: NoiseFloor | None, *, null: bool) -> dict[str, object]:
         first, second = self._scores("before", metric), self._scores("after", metric)
         before, after = _means(first), _means(second)
@@ -184,7 +230,7 @@ class Inquiry:
                 errors += sample.error is not None
                 too_many = errors > MAX_FAILED_SHARE * len(questions)
                 if too_many or done % _CHECK_EVERY == 0 or done == len(questions):
-                    failure = self._failure(current.samples, baseline)
+                    failure = None if self.scored_later else self._failure(current.samples, baseline)
                     if failure or too_many:
                         return failure or _failed_requests(self.suite.name, current.samples)
         current.whole, current.seconds = True, time.monotonic() - began

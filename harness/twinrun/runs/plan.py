@@ -10,10 +10,10 @@ from twinrun.checkpoints import checkpoint_folder, is_folder_name
 from twinrun.documents import validate
 from twinrun.errors import BadInput
 from twinrun.fixes import Fix, load_fix
-from twinrun.patches import Patch, parse_diff, read_patch
-from twinrun.pull_requests import commit_image, fetch_pull_request
+from twinrun.patches import Patch, parse_diff, parse_patch, read_patch
+from twinrun.pull_requests import PullRequest, commit_image, fetch_pull_request
 from twinrun.results import PatchRecord, Role
-from twinrun.runs.request import Request
+from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
 from twinrun.targets import Override, Target, suite_keys
 from twinrun.text import typed_path
@@ -76,8 +76,18 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
     return plan
 
 
+def pinned(request: Request, workplace: Workplace) -> Request:
+    """The same request, with its pull request as that stands now."""
+    _check_form(request)
+    return request.model_copy(update={"pull": _fetch(request.pr, workplace)}) if request.pr else request
+
+
+def _fetch(reference: str, workplace: Workplace) -> PullRequest:
+    return fetch_pull_request(reference, api_url=workplace.github_url, token=workplace.github_token)
+
+
 def _check_form(request: Request) -> None:
-    given = {"a fix": request.fix, "--patch": request.patch, "--pr": request.pr}
+    given = {"a fix": request.fix, "--patch": request.patch or request.patch_files, "--pr": request.pr}
     sources = [name for name, value in given.items() if value]
     if len(sources) > 1:
         raise BadInput(f"Give either {sources[0]} or {sources[1]}, not both.")
@@ -85,6 +95,8 @@ def _check_form(request: Request) -> None:
         raise BadInput("Say what to compare: a fix, --image with --patch or --pr, or --before and --after.")
     if (request.targets or request.local) and not request.fix:
         raise BadInput("--target and --local choose among a fix's targets, so they need a fix.")
+    if request.name and request.fix:
+        raise BadInput("A fix's targets have their names already, so it takes no --name.")
     overrides = [override.model_copy(update={"image": None}) for override in (request.before, request.after)]
     other_image = request.after.image and not _is_url(request.after.image)
     if request.null and (other_image or overrides[1] != Override()):
@@ -93,7 +105,7 @@ def _check_form(request: Request) -> None:
 
 def _chosen_targets(fix: Fix | None, request: Request) -> list[Target]:
     if fix is None:
-        return [Target(name="default")]
+        return [Target(name=request.name or "default")]
     known = {target.name: target for target in fix.file.targets}
     if unknown := [name for name in request.targets if name not in known]:
         raise BadInput(f"{fix.name} has no target {unknown[0]}. It has {', '.join(known)}.")
@@ -109,9 +121,8 @@ def _adjusted(target: Target, request: Request) -> Target:
     changes: dict[str, object] = {"inspect": target.inspect and request.inspect}
     if request.null:
         changes |= {"expect": None, "reference": None}
-    if request.gpus is not None:
-        needs = target.hardware.model_dump() if request.gpus else {}
-        changes["hardware"] = needs | {"gpus": request.gpus}
+    needs = {} if request.gpus == 0 else target.hardware.model_dump()
+    changes["hardware"] = needs | request.model_dump(include=set(HARDWARE), exclude_none=True)
     if not target.probe:
         # A control is there for its own checkpoint.
         if (request.model or request.revision) and (request.targets or not target.control):
@@ -138,7 +149,7 @@ def _patch(
 ) -> tuple[Patch | None, PatchRecord | None, str | None]:
     """The patch, what is stored of it, and the image that it is meant for."""
     if request.pr:
-        pull = fetch_pull_request(request.pr, api_url=workplace.github_url, token=workplace.github_token)
+        pull = request.pull or _fetch(request.pr, workplace)
         patch = parse_diff(pull.diff, pull.reference)
         record = PatchRecord(
             origin=pull.reference, sha256=patch.sha256, text=patch.text, url=pull.url, head=pull.head
@@ -146,10 +157,11 @@ def _patch(
         named = request.image or request.before.image or workplace.runtime == "process"
         return patch, record, None if named else commit_image(pull, workplace.commit_image)
     paths = fix.patch_paths if fix else [typed_path(name) for name in request.patch]
-    if not paths:
+    if not (paths or request.patch_files):
         return None, None, None
-    patch = read_patch(paths)
-    origin = fix.name if fix else ", ".join(path.name for path in paths)
+    patch = read_patch(paths) if paths else parse_patch((f.name, f.text) for f in request.patch_files)
+    names = [path.name for path in paths] or [file.name for file in request.patch_files]
+    origin = fix.name if fix else ", ".join(names)
     record = PatchRecord(origin=origin, sha256=patch.sha256, text=patch.text)
     return patch, record, fix.file.image if fix else None
 
@@ -169,13 +181,15 @@ def _target_plan(target: Target, image: str | None, request: Request) -> TargetP
         layers["reference"] = [*shared, target.reference]
     arms, replaced = {}, set()
     for role, overrides in layers.items():
-        arms[role], removed = _arm_plan(overrides, role, target)
+        arms[role], removed = _arm_plan(overrides, role, target, bool(request.fix))
         replaced.update(removed)
     note = f"twinrun sets the server's address and key itself, and replaced {', '.join(sorted(replaced))}."
     return TargetPlan(target, arms, [note] if replaced else [])
 
 
-def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[ArmPlan, list[str]]:
+def _arm_plan(
+    overrides: list[Override], role: Role, target: Target, in_a_fix: bool
+) -> tuple[ArmPlan, list[str]]:
     image = model = revision = None
     args, removed = [], []
     env: dict[str, str] = {}
@@ -199,7 +213,7 @@ def _arm_plan(overrides: list[Override], role: Role, target: Target) -> tuple[Ar
         return ArmPlan(image, None, None, [], env), []
     if not _is_url(image):
         if model is None:
-            advice = "" if target.name == "default" else " Or run the fix's small targets with --local."
+            advice = " Or run the fix's small targets with --local." if in_a_fix else ""
             raise BadInput(f"The target {target.name} has no checkpoint. Give --model.{advice}")
         # An absolute path is looked for on the node, which may be another machine.
         if not model.startswith((local.PREFIX, "/")) and is_folder_name(model):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twinrun import local, server_args
 from twinrun.checkpoints import Checkpoint
-from twinrun.errors import BadInput, Inconclusive, PatchNotApplied
+from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, PatchNotApplied
 from twinrun.gpus import Gpu, choose_gpus
 from twinrun.patches import FileChange, Patch, apply_patch
 from twinrun.results import Role
@@ -53,21 +53,7 @@ class Prepared:
 @dataclass(frozen=True)
 class Unprepared:
     plan: TargetPlan
-    reason: str
-
-
-def prepare(
-    plan: Plan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
-) -> list[Prepared | Unprepared]:
-    """Bad input in any target stops the run. Any other trouble stops only its own target."""
-    preparer = _Preparer(plan, runtime, workplace, say)
-    targets: list[Prepared | Unprepared] = []
-    for target in plan.targets:
-        try:
-            targets.append(preparer.target(target))
-        except Inconclusive as error:
-            targets.append(Unprepared(target, str(error)))
-    return targets
+    error: Inconclusive
 
 
 def prepare_target(
@@ -130,7 +116,7 @@ class _Preparer:
                 probe.check_releases(build.name, build.versions)
         else:
             specs = [self._located(spec) for spec in target.suites]
-            suites = build_suites(specs, gsm8k_dir=self._workplace.gsm8k_dir, say=self._say)
+            suites = build_suites(specs, self._workplace, self._say)
         _check_floors(suites)
         if "reference" in builds and not any(map(_has_a_score, suites)):
             notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")
@@ -176,7 +162,7 @@ def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
         raise PatchNotApplied(f"The patch changes the package {absent[0]}, which {stock.name} does not have.")
     application = apply_patch(patch, stock.files)
     if application.status == "already_applied":
-        raise PatchNotApplied(
+        raise AlreadyApplied(
             f"The patch changes nothing in {stock.name}: it is already applied. Give an image from before it."
         )
     if application.status != "applies":

@@ -7,8 +7,11 @@ from typing import Any
 from pydantic import Field
 
 from twinrun import server_args
-from twinrun.targets import Arguments, Environment, Override, Text
+from twinrun.pull_requests import PullRequest
+from twinrun.targets import Arguments, Environment, Name, Override, Text
 from twinrun.values import Value
+
+HARDWARE = ("gpus", "compute_capability", "memory_gib")
 
 
 class Protocol(Value):
@@ -33,11 +36,22 @@ class Protocol(Value):
     audio_tokens: int | None = None
 
 
+class PatchFile(Value):
+    name: Text
+    """Ending in .yaml, it holds anchored edits. Any other is a diff."""
+    text: str
+
+
 class Request(Value):
     fix: Text | None = None
     image: Text | None = None
     patch: list[Text] = Field(default_factory=list)
+    patch_files: list[PatchFile] = Field(default_factory=list)
+    """In place of `patch`, for a request that is carried out on another machine."""
     pr: Text | None = None
+    pull: PullRequest | None = None
+    """`pr` as it was fetched, so that a later push cannot change a run that has been accepted."""
+    name: Name | None = None
     model: Text | None = None
     revision: Text | None = None
     targets: list[Text] = Field(default_factory=list)
@@ -46,6 +60,8 @@ class Request(Value):
     suites: list[Text] = Field(default_factory=list)
     protocol: Protocol = Protocol()
     gpus: int | None = Field(None, ge=0)
+    compute_capability: float | None = Field(None, gt=0)
+    memory_gib: float | None = Field(None, gt=0)
     inspect: bool = True
     args: Arguments = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
@@ -55,8 +71,9 @@ class Request(Value):
     def command(self, **settings: object) -> str:
         """The command line that asks for the same under these settings, less any secret."""
         words = ["twinrun", "run", *filter(None, [self.fix])]
-        for name in ("image", "patch", "pr", "model", "revision", "gpus"):
+        for name in ("image", "patch", "pr", "name", "model", "revision", *HARDWARE):
             words += _flag(name, getattr(self, name))
+        words += _flag("patch", [file.name for file in self.patch_files])
         words += [
             *_flag("target", self.targets),
             *_flag("suite", self.suites),

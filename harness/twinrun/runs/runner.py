@@ -4,10 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
 
 from twinrun import proof, server_args
 from twinrun.deltas import Delta
-from twinrun.errors import Inconclusive
+from twinrun.errors import Inconclusive, PatchNotApplied
+from twinrun.gpus import Gpu
+from twinrun.nodes import LOCAL, Node
 from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
 from twinrun.runs.arms import Arm
 from twinrun.runs.inquiries import Inquiry, deciding_metric
@@ -15,7 +19,7 @@ from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
 from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.turns import Turns
-from twinrun.runs.workplace import Archive, Progress, Workplace
+from twinrun.runs.workplace import Allotment, Archive, Progress, Workplace
 from twinrun.runtimes.base import Runtime
 from twinrun.runtimes.docker import DockerRuntime
 from twinrun.runtimes.endpoint import EndpointRuntime
@@ -28,29 +32,41 @@ from twinrun.verdicts import Verdict
 _TOLERANCE_WEIGHT = 0.05
 
 
-def open_runtime(plan: Plan, workplace: Workplace, progress: Progress) -> Runtime:
+def open_runtime(
+    plan: Plan, workplace: Workplace, progress: Progress, *, node: Node = LOCAL, owner: str = ""
+) -> Runtime:
     if plan.uses_endpoints:
         return EndpointRuntime(workplace.endpoint_api_key)
     if workplace.runtime == "process":
         return ProcessRuntime(workplace.cache, progress.say)
-    return DockerRuntime(workplace.run_id, workplace.cache, progress.say)
+    return DockerRuntime(workplace.run_id, workplace.cache, progress.say, node=node, owner=owner)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The allotment of a caller that shares its GPUs with nobody: those chosen in preparation."""
+
+    prepared: Prepared
+    side_by_side = False
+
+    def gpus(self, role: Role) -> Sequence[Gpu]:
+        return self.prepared.arms[role].gpus
+
+    def give_back(self) -> None:
+        pass
 
 
 @dataclass(frozen=True)
 class Runner:
     plan: Plan
     targets: Sequence[Prepared | Unprepared]
-    runtime: Runtime
+    """All of the run's, since they share one false-alarm budget."""
     workplace: Workplace
     progress: Progress
     archive: Archive
 
-    def results(self) -> Iterator[TargetResult]:
-        for target in self.targets:
-            yield self._run(target) if isinstance(target, Prepared) else _not_run(target)
-
-    def arm(self, role: Role, prepared: Prepared) -> Arm:
-        return Arm(role, prepared, self.runtime, self.workplace, self.progress)
+    def arm(self, role: Role, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> Arm:
+        return Arm(role, prepared, runtime, allotment, self.workplace, self.progress)
 
     def _rule_for(self, suite: Suite) -> Rule:
         """One false-alarm budget covers every deciding test of the run."""
@@ -58,12 +74,18 @@ class Runner:
         share = _weight(suite) / sum(map(_weight, suites)) if _weight(suite) else 1
         return self.workplace.rule.model_copy(update={"alpha": self.workplace.rule.alpha * share})
 
-    def _run(self, prepared: Prepared) -> TargetResult:
-        target, restarts = prepared.plan.target, self.runtime.starts_servers
-        arms = {role: self.arm(role, prepared) for role in prepared.arms}
+    def run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
+        """Goes on from whatever the archive holds of this target."""
+        target, restarts = prepared.plan.target, runtime.starts_servers
+        arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
         inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
+        setting = self._setting(prepared)
+        past, keep = (
+            self.archive.recall(target.name, setting),
+            partial(self.archive.keep, target.name, setting),
+        )
         try:
-            Turns(prepared, arms, inquiries, self.progress, self.archive, restarts).take()
+            Turns(prepared, arms, inquiries, self.progress, allotment, past, keep, restarts).take()
         except Inconclusive as error:
             return TargetResult(
                 name=target.name,
@@ -84,13 +106,20 @@ class Runner:
             name=target.name,
             verdict=verdict,
             reason=reason,
-            evidence=self._evidence(prepared),
+            evidence=_evidence(prepared, runtime),
             control=target.control,
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
             notes=[*_exercise_notes(findings, reason), *prepared.notes],
         )
+
+    def _setting(self, prepared: Prepared) -> str:
+        """Answers from before an interruption are used only where nothing of this has changed."""
+        arms = [(role, arm.identity, _hardware(arm.gpus)) for role, arm in prepared.arms.items()]
+        suites = [(s.name, dict(s.protocol), self._rule_for(s).model_dump()) for s in prepared.suites]
+        probe = prepared.probe.protocol if prepared.probe else None
+        return _digest(version("twinrun"), prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
 
     def _findings(
         self, prepared: Prepared, arms: Mapping[Role, Arm], inquiries: Sequence[Inquiry]
@@ -126,20 +155,28 @@ class Runner:
 
     def _suite_result(self, prepared: Prepared, inquiry: Inquiry) -> SuiteResult:
         stock = prepared.arms["before"]
-        hardware = [(gpu.name, gpu.driver) for gpu in stock.gpus]
-        parts = [stock.identity, hardware, inquiry.suite.name, dict(inquiry.suite.protocol)]
-        fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        suite = inquiry.suite
+        fingerprint = _digest(stock.identity, _hardware(stock.gpus), suite.name, dict(suite.protocol))
         floor = None if self.plan.null else self.archive.noise_floor(fingerprint)
         return inquiry.result(fingerprint, floor, null=self.plan.null)
 
-    def _evidence(self, prepared: Prepared) -> str:
-        if not self.runtime.starts_servers:
-            return "two servers that already ran. twinrun cannot prove what code or checkpoint they have."
-        gpus = prepared.arms["after"].gpus
-        place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
-        if prepared.probe:
-            return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
-        return f"serving {prepared.arms['after'].plan.model} on {place}."
+
+def _evidence(prepared: Prepared, runtime: Runtime) -> str:
+    if not runtime.starts_servers:
+        return "two servers that already ran. twinrun cannot prove what code or checkpoint they have."
+    gpus = prepared.arms["after"].gpus
+    place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
+    if prepared.probe:
+        return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
+    return f"serving {prepared.arms['after'].plan.model} on {place}."
+
+
+def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:
+    return [(gpu.name, gpu.driver) for gpu in gpus]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _weight(suite: Suite) -> float:
@@ -169,7 +206,7 @@ def _exercise_notes(findings: Findings, reason: str) -> list[str]:
     ]
 
 
-def _not_run(target: Unprepared) -> TargetResult:
+def not_run(target: Unprepared) -> TargetResult:
     arms = {
         role: ArmResult(
             image=arm.image, model=arm.model, args=arm.args, env=server_args.without_secrets(arm.env)
@@ -179,7 +216,8 @@ def _not_run(target: Unprepared) -> TargetResult:
     return TargetResult(
         name=target.plan.target.name,
         verdict=Verdict.ERROR,
-        reason=target.reason,
+        reason=str(target.error),
+        patch_status=target.error.status if isinstance(target.error, PatchNotApplied) else None,
         evidence="none.",
         control=target.plan.target.control,
         arms=Arms(before=arms["before"], after=arms["after"]),

@@ -1,6 +1,7 @@
 """Give each arm of a target its turns, until the suites have decided or an arm has failed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,9 +10,10 @@ from twinrun.failures import Failure
 from twinrun.results import Role
 from twinrun.runs.arms import Arm
 from twinrun.runs.inquiries import Inquiry, Pass
+from twinrun.runs.journal import Entry, Step, next_turn
 from twinrun.runs.judgement import deserves_retry, teaches_nothing
 from twinrun.runs.preparation import Prepared
-from twinrun.runs.workplace import Archive, Progress
+from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
 
 
@@ -21,12 +23,19 @@ class Turns:
     arms: Mapping[Role, Arm]
     inquiries: Sequence[Inquiry]
     progress: Progress
-    archive: Archive
+    allotment: Allotment
+    past: list[Entry]
+    """What an interrupted process had done. It is gone through in place of the same turns."""
+    keep: Callable[[Entry], None]
     restarts: bool
     """Whether coming back to an arm means starting it again."""
 
     def take(self) -> None:
-        before, after = self.arms["before"], self.arms["after"]
+        early = self.allotment.side_by_side and not self.past
+        with self.arms["after"].warming_up() if early else nullcontext():
+            self._take(self.arms["before"], self.arms["after"])
+
+    def _take(self, before: Arm, after: Arm) -> None:
         self._until_settled(before)
         if teaches_nothing(before.result(), self.prepared.plan.target.expect):
             return
@@ -69,29 +78,70 @@ class Turns:
             inquiry.forget(arm.role, len(arm.attempts))
 
     def _turn(self, arm: Arm) -> None:
+        if self._recall(arm):
+            return
+        attempt = arm.attempt_number
         if probe := self.prepared.probe:
             arm.probe(probe)
-            self.archive.keep(self.prepared.plan.target.name, arm.role, len(arm.attempts), arm.probed)
         else:
-            arm.serve(partial(self._question, arm))
+            unscored: list[tuple[Inquiry, Pass]] = []
+            arm.serve(partial(self._question, arm, unscored))
+            self._score(arm, unscored)
+        self.keep(Entry(Step(role=arm.role, attempt=attempt, account=arm.account()), arm.probed))
 
-    def _question(self, arm: Arm, client: Client) -> Failure | None:
+    def _recall(self, arm: Arm) -> bool:
+        """Whether this turn has already been taken to its end."""
+        turn = next_turn(self.past, arm.role)
+        finished = bool(turn) and turn[-1].step.asked is None
+        if not finished:
+            self.past.clear()
+        for entry in turn:
+            arm.restore(entry)
+            for inquiry in self.inquiries:
+                inquiry.restore(entry)
+        return finished
+
+    def _question(self, arm: Arm, unscored: list[tuple[Inquiry, Pass]], client: Client) -> Failure | None:
         """Every suite gets its first pass before any gets a second, so that a failure shows early."""
+        run = partial(self._pass, arm, unscored, client)
         for inquiry in self.inquiries:
-            if (ask := inquiry.first(arm.role)) and (failure := self._pass(arm, client, inquiry, ask)):
+            if (ask := inquiry.first(arm.role)) and (failure := run(inquiry, ask)):
                 return failure
         for inquiry in self.inquiries:
             while ask := self._further(arm, inquiry):
-                if failure := self._pass(arm, client, inquiry, ask):
+                if failure := run(inquiry, ask):
                     return failure
         return None
 
-    def _pass(self, arm: Arm, client: Client, inquiry: Inquiry, ask: Ask) -> Failure | None:
+    def _pass(
+        self, arm: Arm, unscored: list[tuple[Inquiry, Pass]], client: Client, inquiry: Inquiry, ask: Ask
+    ) -> Failure | None:
         which = "added questions" if ask.added else f"pass {ask.pass_number}"
         count = partial(self.progress.count, f"{arm.label}: {inquiry.suite.name}, {which}")
-        against_before = arm.role == "after" and not self.arms["before"].failure
-        current = Pass(arm.role, arm.attempt_number, ask)
+        current, sound = Pass(arm.role, arm.attempt_number, ask), False
         try:
-            return inquiry.run(current, client, against_before=against_before, count=count)
+            failure = inquiry.run(current, client, against_before=self._held_to_before(arm), count=count)
+            sound = failure is None
+            return failure
         finally:
-            self.archive.keep(self.prepared.plan.target.name, arm.role, current.attempt, current.samples)
+            if inquiry.scored_later:
+                unscored.append((inquiry, current))
+            else:
+                self._keep_pass(arm, inquiry, current, sound=sound)
+
+    def _score(self, arm: Arm, unscored: Sequence[tuple[Inquiry, Pass]]) -> None:
+        for inquiry, current in unscored:
+            self.allotment.give_back()
+            self.progress.say(f"{arm.label}: scoring {inquiry.suite.name}")
+            failure = inquiry.score(current, against_before=self._held_to_before(arm))
+            if failure and not arm.failure:
+                arm.fail(failure)
+            self._keep_pass(arm, inquiry, current, sound=not arm.failure)
+
+    def _held_to_before(self, arm: Arm) -> bool:
+        return arm.role == "after" and not self.arms["before"].failure
+
+    def _keep_pass(self, arm: Arm, inquiry: Inquiry, done: Pass, *, sound: bool) -> None:
+        asked = inquiry.asked(done, sound=sound)
+        step = Step(role=arm.role, attempt=done.attempt, account=arm.account(), asked=asked)
+        self.keep(Entry(step, done.samples))

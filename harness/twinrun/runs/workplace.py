@@ -1,12 +1,13 @@
 """What a run needs from whoever starts it: settings, and somewhere to report to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from twinrun.gpus import Gpu
 from twinrun.results import NoiseFloor, Role
-from twinrun.samples import Sample
+from twinrun.runs.journal import Entry
 from twinrun.statistics import Rule
 
 
@@ -24,6 +25,9 @@ class Workplace:
     commit_image: str | None
     github_token: str | None = field(repr=False)
     endpoint_api_key: str | None = field(repr=False)
+    whisper: str | None = None
+    heed: Callable[[], None] = lambda: None
+    """Called often. It raises, with no `Exception`, when the run has to stop."""
 
 
 class Progress(Protocol):
@@ -33,7 +37,24 @@ class Progress(Protocol):
 
 
 class Archive(Protocol):
-    def keep(self, target: str, role: Role, attempt: int, samples: Sequence[Sample]) -> None:
-        """Called after each pass, whole or not."""
+    def recall(self, target: str, setting: str) -> list[Entry]:
+        """What was kept of this target. If that was in another setting, it is dropped."""
+
+    def keep(self, target: str, setting: str, entry: Entry) -> None:
+        """Called after each pass, whole or not, and at the end of each start."""
 
     def noise_floor(self, fingerprint: str) -> NoiseFloor | None: ...
+
+
+class Allotment(Protocol):
+    """The GPUs that one target may use, all of one model and driver."""
+
+    @property
+    def side_by_side(self) -> bool:
+        """Whether `after` has GPUs of its own."""
+
+    def gpus(self, role: Role) -> Sequence[Gpu]:
+        """Asked before each start. It may wait for them."""
+
+    def give_back(self) -> None:
+        """No arm is running, and none will for a while."""

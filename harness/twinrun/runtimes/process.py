@@ -117,6 +117,7 @@ class ProcessRuntime:
                     start_new_session=True,
                 )
                 stack.callback(_stop, process)
+                stack.enter_context(_watchdog(process.pid))
             yield _RunningProcess(f"http://127.0.0.1:{port}", api_key, process, launch.log, folder)
 
     def _find(self, image: str) -> tuple[_Installation, list[str]]:
@@ -180,6 +181,17 @@ class _RunningProcess:
 
     def events(self) -> list[Event]:
         return jobs.read_events((self._folder / jobs.EVENTS).read_bytes())
+
+
+@contextmanager
+def _watchdog(group: int) -> Iterator[None]:
+    """Ends the server if twinrun is killed, which closes this pipe."""
+    command = ["sh", "-c", f"read -r _ || kill -s KILL -- -{group}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

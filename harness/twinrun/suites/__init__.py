@@ -1,9 +1,10 @@
 """The ways of questioning an arm."""
 
+import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from twinrun.errors import BadInput
+from twinrun.runs.workplace import Workplace
 from twinrun.suites.base import Suite
 from twinrun.suites.gsm8k import gsm8k_available
 from twinrun.suites.loads import Loads
@@ -12,14 +13,16 @@ from twinrun.targets import SuiteSpec
 __all__ = ["Suite", "build_suites", "gsm8k_available"]
 
 
-def build_suites(
-    specs: Sequence[SuiteSpec], *, gsm8k_dir: Path | None, say: Callable[[str], None]
-) -> list[Suite]:
+# lm-eval and `datasets` keep state in their modules, and a worker prepares several runs at once.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def build_suites(specs: Sequence[SuiteSpec], workplace: Workplace, say: Callable[[str], None]) -> list[Suite]:
     """The suites in the order of their specs, with data and prompts ready. `logprobs` gives three."""
     built: dict[int, list[Suite]] = {}
     # `logprobs` downloads nothing, so it goes last and finds GSM8K if a task has fetched it.
     for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name == "logprobs"):
-        built[index] = _build(spec, gsm8k_dir, say)
+        built[index] = _build(spec, workplace, say)
     suites = [suite for index in sorted(built) for suite in built[index]]
     names = [suite.name for suite in suites]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -27,7 +30,7 @@ def build_suites(
     return suites
 
 
-def _build(spec: SuiteSpec, gsm8k_dir: Path | None, say: Callable[[str], None]) -> list[Suite]:
+def _build(spec: SuiteSpec, workplace: Workplace, say: Callable[[str], None]) -> list[Suite]:
     if spec.name == "loads":
         return [Loads(spec)]
     if spec.name == "probe":
@@ -35,9 +38,18 @@ def _build(spec: SuiteSpec, gsm8k_dir: Path | None, say: Callable[[str], None]) 
     if spec.name == "logprobs":
         from twinrun.suites.logprobs import logprob_suites
 
-        return logprob_suites(spec, gsm8k_dir)
-    # Importing lm-eval takes seconds.
-    from twinrun.suites.tasks import TaskSuite
+        return logprob_suites(spec, workplace.gsm8k_dir)
+    if spec.name == "speech":
+        from twinrun.suites.speech import Speech
 
+        return [Speech(spec, workplace, say)]
+    if spec.name == "transcription":
+        from twinrun.suites.transcription import Transcription
+
+        return [Transcription(spec, workplace, say)]
     say(f"Preparing the questions of {spec.name}")
-    return [TaskSuite(spec, gsm8k_dir)]
+    with _ONE_AT_A_TIME:
+        # Importing lm-eval takes seconds.
+        from twinrun.suites.tasks import TaskSuite
+
+        return [TaskSuite(spec, workplace.gsm8k_dir)]

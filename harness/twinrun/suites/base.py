@@ -1,7 +1,7 @@
 """What a way of questioning a running server has to provide."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
@@ -51,3 +51,14 @@ class Suite(Protocol):
 
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         """Figures that help to read the deltas and decide nothing."""
+
+
+@runtime_checkable
+class ScoredLater(Protocol):
+    """A suite whose scoring takes so long that no GPU should wait for it. It gets one pass.
+
+    Its `ask` yields samples without scores. `failure` sees them only after they are scored.
+    """
+
+    def scored(self, samples: Sequence[Sample]) -> list[Sample]:
+        """Called when the arm's server has stopped. Waits for the scores."""

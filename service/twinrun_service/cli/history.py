@@ -1,20 +1,14 @@
 """`twinrun runs` and `twinrun show`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.reports import markdown, terminal
+from twinrun.reports import terminal
 from twinrun.results import RunResult
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stdout
 from twinrun_service.settings import Settings, load_settings
-
-if TYPE_CHECKING:
-    from twinrun_service.store import Store
-
-_EXAMPLES = 3
 
 
 def runs(
@@ -61,22 +55,13 @@ def require_one_format(*flags: bool) -> None:
 def print_run(
     run: RunResult, settings: Settings, *, as_json: bool = False, as_markdown: bool = False
 ) -> None:
+    from twinrun_service.answers import comment
     from twinrun_service.store import Store, open_database
 
     if as_json:
         print_json(run.model_dump(mode="json"))
     elif as_markdown:
         with open_database(settings) as engine:
-            print_text(markdown.comment(run, list(_lost_answers(Store(engine), run))))
+            print_text(comment(Store(engine), run))
     else:
         stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
-
-
-def _lost_answers(store: "Store", run: RunResult) -> Iterator[markdown.ChangedAnswer]:
-    """Only of questions that do not flip anyway, so that any pass shows the loss."""
-    for target in run.targets:
-        for suite in target.suites:
-            for question in [lost for lost in suite.lost if lost not in suite.unstable][:_EXAMPLES]:
-                samples = store.samples(run.id, target=target.name, suite=suite.name, question=question)
-                latest = {sample.role: sample for sample in samples if sample.scores}
-                yield markdown.ChangedAnswer(target.name, latest["before"], latest["after"])

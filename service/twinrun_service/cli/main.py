@@ -18,6 +18,7 @@ from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.listen import listen
 from twinrun_service.cli.output import stderr
 from twinrun_service.cli.run import run
+from twinrun_service.cli.serve import migrate, serve, worker
 
 _BAD_PATH = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.ELOOP)
 
@@ -29,7 +30,7 @@ def _twinrun() -> None:
     """Say what a change to vLLM did to a checkpoint, with evidence."""
 
 
-for command in (run, demo, runs, show):
+for command in (run, demo, runs, show, serve, worker, migrate):
     app.command()(command)
 app.add_typer(fix.app, name="fix")
 

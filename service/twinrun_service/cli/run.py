@@ -8,10 +8,10 @@ import typer
 from twinrun.documents import validate
 from twinrun.errors import BadInput
 from twinrun.runs.request import Request
-from twinrun.verdicts import Verdict
 from twinrun_service.cli.history import print_run, require_one_format
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag
 from twinrun_service.cli.progress import console_progress
+from twinrun_service.orders import RuleOptions, Submission
 from twinrun_service.settings import load_settings
 
 
@@ -38,10 +38,14 @@ def run(
     target: Annotated[list[str] | None, _option(_WHAT, "Only this target of the fix.")] = None,
     local: Annotated[bool, _option(_WHAT, "The fix's small targets, which need no GPU.", "--local")] = False,
     null: Annotated[bool, _option(_WHAT, "Stock against stock, to measure the noise.", "--null")] = False,
+    name: Annotated[str | None, _option(_WHAT, "What to call the target in reports and history.")] = None,
+    server: Annotated[str | None, _option(_WHAT, "Have this twinrun service run it.", metavar="URL")] = None,
     model: Annotated[str | None, _option(_SERVER, "A checkpoint: a hub name or a folder.")] = None,
     revision: Annotated[str | None, _option(_SERVER, "The checkpoint's revision on the hub.")] = None,
     env: Annotated[list[str] | None, _option(_SERVER, "A variable.", metavar="NAME=VALUE")] = None,
     gpus: Annotated[int | None, _option(_SERVER, "How many; by default what the arguments need.")] = None,
+    compute_capability: Annotated[float | None, _option(_SERVER, "The least that a GPU must have.")] = None,
+    memory_gib: Annotated[float | None, _option(_SERVER, "The least that a GPU must have.")] = None,
     no_inspect: Annotated[
         bool, _option(_SERVER, "Serve a checkpoint with problems.", "--no-inspect")
     ] = False,
@@ -82,8 +86,6 @@ def run(
     as_markdown: MarkdownFlag = False,
 ) -> None:
     """Ask a stock and a changed vLLM the same questions, and store the verdict."""
-    from twinrun_service.jobs import execute
-
     require_one_format(as_json, as_markdown)
     fix, args = _fix_and_arguments(words or [])
     fields = {
@@ -91,6 +93,7 @@ def run(
         **dict(
             model=model, revision=revision, args=args, env=_variables(env), gpus=gpus, inspect=not no_inspect
         ),
+        **dict(name=name, compute_capability=compute_capability, memory_gib=memory_gib),
         "suites": suite or [],
         "protocol": {
             **dict(limit=limit, chat=chat, thinking=thinking, max_tokens=max_tokens, shots=shots),
@@ -103,17 +106,24 @@ def run(
         "after": _override(after, after_model, after_revision, after_args, after_env),
     }
     request = validate(fields, Request, "the command line")
-    settings = load_settings().with_options(
-        runtime=runtime,
-        margin=margin,
-        alpha=alpha,
-        max_passes=max_passes,
-        max_added_questions=max_added_questions,
-    )
-    with console_progress() as progress:
-        result = execute(request, settings, progress)
-    print_run(result, settings, as_json=as_json, as_markdown=as_markdown)
-    raise typer.Exit((result.verdict or Verdict.ERROR).exit_code)
+    options = dict(margin=margin, alpha=alpha, max_passes=max_passes, max_added_questions=max_added_questions)
+    rule = validate(options, RuleOptions, "the command line")
+    settings = load_settings().with_options(runtime=runtime, **options)
+    if server:
+        from twinrun_service.cli.remote import run_on
+
+        if runtime:
+            raise BadInput("The service has its own runtime, so --server takes no --runtime.")
+        result = run_on(
+            server, Submission.of(request, rule), settings, as_json=as_json, as_markdown=as_markdown
+        )
+    else:
+        from twinrun_service.jobs import execute
+
+        with console_progress() as progress:
+            result = execute(request, settings, progress)
+        print_run(result, settings, as_json=as_json, as_markdown=as_markdown)
+    raise typer.Exit(result.exit_code)
 
 
 def _fix_and_arguments(words: list[str]) -> tuple[str | None, list[str]]:

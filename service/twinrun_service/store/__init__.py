@@ -1,6 +1,6 @@
-"""Runs, arms, samples and deltas in SQLite or PostgreSQL."""
+"""Runs, their samples and deltas, and the state of the service, in SQLite or PostgreSQL."""
 
 from twinrun_service.store.database import open_database
-from twinrun_service.store.runs import RunArchive, Store, StoredSample
+from twinrun_service.store.runs import Store, StoredSample
 
-__all__ = ["RunArchive", "Store", "StoredSample", "open_database"]
+__all__ = ["Store", "StoredSample", "open_database"]

@@ -8,28 +8,28 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from filelock import FileLock
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from twinrun.errors import BadInput, NodeFault
 from twinrun_service.settings import Settings
 
 _BUSY_TIMEOUT_S = 60
+_CONNECT_TIMEOUT_S = 10
+_MIGRATION_LOCK = int.from_bytes(b"twinrun")
 
 
 @contextmanager
 def open_database(settings: Settings) -> Iterator[Engine]:
-    engine = _engine(settings)
+    engine = connect(settings)
     try:
         try:
             settings.home.mkdir(parents=True, exist_ok=True)
-            with FileLock(settings.home / "migrations.lock"):
-                _migrate(engine)
         except OSError as error:
             raise NodeFault(
                 f"Cannot write to {settings.home}: {error.strerror}. Set TWINRUN_HOME to another folder."
             ) from error
+        _migrate(engine)
         yield engine
     except DBAPIError as error:
         said = " ".join(str(error.orig).split())
@@ -38,7 +38,7 @@ def open_database(settings: Settings) -> Iterator[Engine]:
         engine.dispose()
 
 
-def _engine(settings: Settings) -> Engine:
+def connect(settings: Settings) -> Engine:
     try:
         url = URL.create("sqlite", database=str(settings.home / "twinrun.db"))
         if settings.database_url:
@@ -46,16 +46,35 @@ def _engine(settings: Settings) -> Engine:
         if url.drivername in ("postgres", "postgresql"):
             url = url.set(drivername="postgresql+psycopg")
         if url.get_backend_name() == "postgresql":
-            return create_engine(url, pool_pre_ping=True)
+            return _postgresql(url, settings.lease_seconds)
         if url.get_backend_name() != "sqlite":
             raise ArgumentError(url.drivername)
-        engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_S})
+        return _sqlite(url)
     except (ArgumentError, ValueError) as error:
         raise BadInput(
             "database_url must look like sqlite:///FILE or postgresql://USER@HOST/NAME."
         ) from error
     except ImportError as error:
         raise BadInput("PostgreSQL needs a driver: install twinrun[postgresql].") from error
+
+
+def _postgresql(url: URL, lease_s: float) -> Engine:
+    engine = create_engine(
+        url, pool_pre_ping=True, max_overflow=-1, connect_args={"connect_timeout": _CONNECT_TIMEOUT_S}
+    )
+
+    @event.listens_for(engine, "connect")
+    def _connect(connection: Any, _: object) -> None:
+        # A process that is paused in the middle of a write must lose its locks along with its lease.
+        connection.execute(f"SET idle_in_transaction_session_timeout = {round(lease_s * 1000)}")
+        connection.commit()
+
+    return engine
+
+
+def _sqlite(url: URL) -> Engine:
+    options = {"timeout": _BUSY_TIMEOUT_S, "isolation_level": "IMMEDIATE"}
+    engine = create_engine(url, connect_args=options, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
     def _connect(connection: Any, _: object) -> None:
@@ -74,7 +93,10 @@ def _migrate(engine: Engine) -> None:
     with engine.begin() as connection:
         if engine.name == "sqlite":
             # Python's driver opens no transaction for DDL, and an interrupted migration would stay half done.
-            connection.exec_driver_sql("BEGIN")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
         config.attributes["connection"] = connection
         try:
             command.upgrade(config, "head")

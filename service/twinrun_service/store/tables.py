@@ -1,11 +1,14 @@
 """The schema. What is searched has a column; the rest of a value is its `body`."""
 
+from datetime import UTC, datetime
+
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
     DateTime,
+    Dialect,
     Double,
     ForeignKey,
     ForeignKeyConstraint,
@@ -14,15 +17,30 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    TypeDecorator,
 )
 
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
         "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     }
 )
+
+
+class Moment(TypeDecorator[datetime]):
+    """Always in UTC, since SQLite keeps no time zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
 def _of_a_target(name: str, *columns: Column[str] | Column[int] | Column[float] | Column[bool]) -> Table:
@@ -42,19 +60,24 @@ runs = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("title", String, nullable=False),
+    Column("fix", String),
+    Column("schedule", String),
     Column("status", String, nullable=False),
     Column("verdict", String),
     Column("null", Boolean, nullable=False),
-    Column("created_at", DateTime(timezone=True), nullable=False, index=True),
-    Column("finished_at", DateTime(timezone=True)),
+    Column("created_at", Moment, nullable=False),
+    Column("finished_at", Moment),
     Column("body", JSON, nullable=False),
+    Index(None, "created_at", "id"),
+    Index(None, "fix", "created_at"),
+    Index(None, "status", "verdict"),
 )
 
 targets = Table(
     "targets",
     metadata,
     Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
-    Column("name", String, primary_key=True),
+    Column("name", String, primary_key=True, index=True),
     Column("position", Integer, nullable=False),
     Column("verdict", String, nullable=False),
     Column("body", JSON, nullable=False),
@@ -79,6 +102,7 @@ deltas = _of_a_target(
     Column("position", Integer, primary_key=True),
     Column("suite", String, nullable=False),
     Column("metric", String, nullable=False),
+    Column("primary", Boolean, nullable=False),
     Column("before", Double, nullable=False),
     Column("after", Double, nullable=False),
     Column("verdict", String, nullable=False),
@@ -101,10 +125,120 @@ samples = Table(
     Column("target", String, nullable=False),
     Column("role", String, nullable=False),
     Column("attempt", Integer, nullable=False),
+    Column("step", Integer, nullable=False),
     Column("suite", String, nullable=False),
     Column("question", String, nullable=False),
     Column("pass_number", Integer, nullable=False),
     Column("prompt", ForeignKey("prompts.sha256"), nullable=False),
     Column("body", JSON, nullable=False),
     Index(None, "run_id", "target", "suite", "question"),
+    Index(None, "run_id", "id"),
+)
+
+# The steps of the targets that have not ended.
+journal = Table(
+    "journal",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("target", String, primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("setting", String, nullable=False),
+    Column("body", JSON, nullable=False),
+)
+
+# How a run is being carried out. Only its `owner` may write to it.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    # NULL for a run of the command line, which no worker takes.
+    Column("order", JSON(none_as_null=True)),
+    Column("idempotency_key", String, unique=True),
+    Column("digest", String),
+    Column("worker", String, index=True),
+    Column("owner", String, index=True),
+    Column("claims", Integer, nullable=False),
+    Column("node", String),
+    Column("waiting_for", String, index=True),
+    Column("progress", JSON(none_as_null=True)),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("host", String, nullable=False),
+    Column("takes_runs", Boolean, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+)
+
+# The primary key is what keeps a GPU from being leased twice.
+leases = Table(
+    "leases",
+    metadata,
+    Column("device", String, primary_key=True),
+    Column("node", String, nullable=False),
+    Column("run_id", String, nullable=False),
+    Column("owner", String, nullable=False),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("gpus", JSON(none_as_null=True)),
+    Column("checked_at", Moment),
+    Column("problem", String),
+    Column("aside_until", Moment),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("last_tick", Moment, nullable=False),
+    # The night under way.
+    Column("night", String),
+)
+
+nights = Table(
+    "nights",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("schedule", String, nullable=False),
+    Column("tick", Moment, nullable=False),
+    Column("image", String),
+    Column("finished_at", Moment),
+    Column("body", JSON, nullable=False),
+    Index(None, "schedule", "tick", unique=True),
+)
+
+# A fix or a watched target of a schedule.
+subjects = Table(
+    "subjects",
+    metadata,
+    Column("schedule", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("alarm", Boolean, nullable=False),
+    Column("last_good", String),
+)
+
+shifts = Table(
+    "shifts",
+    metadata,
+    Column("schedule", String, primary_key=True),
+    Column("watch", String, primary_key=True),
+    Column("accepted_at", Moment, primary_key=True),
+    Column("body", JSON, nullable=False),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("night", ForeignKey("nights.id", ondelete="CASCADE"), primary_key=True),
+    Column("subject", String, primary_key=True),
+    Column("text", JSON, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    # NULL once it is sent.
+    Column("due_at", Moment, index=True),
 )

@@ -1,0 +1,40 @@
+"""What several routes share: their way to the service, their filters and their refusals."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request, Security
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
+
+from twinrun.values import Value
+from twinrun_service.queue import Queue
+
+
+class Refusal(Value):
+    detail: str
+
+
+def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": Refusal} for code in codes}
+
+
+def _queue(request: Request) -> Queue:
+    queue: Queue = request.app.state.queue
+    return queue
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
+
+Service = Annotated[Queue, Depends(_queue)]
+Limit = Annotated[int, Query(ge=1, le=200)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Offset = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="`next` of the page before.")]
+
+# The guard enforces it. This puts it into the OpenAPI document.
+NEEDS_TOKEN = [Security(HTTPBearer(auto_error=False))]

@@ -1,0 +1,100 @@
+"""`twinrun serve`, `twinrun worker` and `twinrun migrate`."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twinrun.errors import NodeFault
+from twinrun_service.cli.output import stderr
+from twinrun_service.settings import load_settings
+
+if TYPE_CHECKING:
+    from twinrun_service.queue import Queue
+
+DEFAULT_PORT = 8642
+
+_LAST_REQUESTS_S = 5
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = DEFAULT_PORT,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave the runs to `twinrun worker`.")
+    ] = False,
+) -> None:
+    """Run the API, a worker and the schedules."""
+    import uvicorn
+
+    from twinrun_service.api.app import create_app
+    from twinrun_service.tokens import token_file
+
+    with _listening(host, port) as listener, _service(work=not no_worker) as queue:
+        app = create_app(queue)
+        where = f"[{host}]" if ":" in host else host
+        stderr.print(f"Serving at http://{where}:{listener.getsockname()[1]}", soft_wrap=True)
+        if queue.settings.api_token is None:
+            stderr.print(f"The token is in {token_file(queue.settings)}", soft_wrap=True)
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, timeout_graceful_shutdown=_LAST_REQUESTS_S
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def worker(
+    alive_file: Annotated[
+        Path | None, typer.Option(help="Touched every few seconds while all is well.")
+    ] = None,
+) -> None:
+    """Carry out queued runs and the schedules."""
+    with _service(work=True, alive_file=alive_file):
+        stderr.print("Waiting for runs")
+        while True:
+            signal.pause()
+
+
+def migrate() -> None:
+    """Bring the database up to date. Every other command does so by itself."""
+    with _service(work=False) as queue:
+        stderr.print(f"The database {queue.engine.url} is up to date.", soft_wrap=True)
+
+
+@contextmanager
+def _service(*, work: bool, alive_file: Path | None = None) -> Iterator["Queue"]:
+    from twinrun_service.catalog import fix_folder
+    from twinrun_service.queue import open_queue
+    from twinrun_service.worker import working
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("twinrun_service").setLevel(logging.INFO)
+    settings = load_settings()
+    for fix in (fix for schedule in settings.schedules for fix in schedule.fixes):
+        fix_folder(settings, fix)
+    with suppress(KeyboardInterrupt), open_queue(settings) as queue, ExitStack() as stack:
+        if work:
+            stack.enter_context(working(queue, alive_file))
+        yield queue
+    if work:
+        # The threads of unfinished workflows are never let go, and Python would wait for them.
+        sys.stderr.flush()
+        os._exit(0)
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise NodeFault(f"Cannot listen on {host}:{port}: {error.strerror}. Give another --port.") from error
+    with listener:
+        yield listener

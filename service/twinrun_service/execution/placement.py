@@ -1,0 +1,185 @@
+"""Find each target a node that can serve it, and another when that one fails."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+
+from twinrun.errors import Inconclusive, NodeFault, NodeUnfit, Unreachable
+from twinrun.gpus import Gpu
+from twinrun.nodes import LOCAL, Node
+from twinrun.results import TargetResult
+from twinrun.runs.plan import Plan, TargetPlan
+from twinrun.runs.preparation import Prepared, Unprepared, gpus_wanted, place, prepare_target
+from twinrun.runs.runner import Runner, not_run, open_runtime
+from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runtimes.base import Runtime
+from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.seats import Seat
+from twinrun_service.execution.sweeping import sweep
+from twinrun_service.settings import Settings
+from twinrun_service.store.archive import RunArchive
+from twinrun_service.store.claims import Claim
+from twinrun_service.store.fleet import Fleet
+
+_POLL_S = 0.5
+
+
+class Placement:
+    def __init__(
+        self,
+        plan: Plan,
+        claim: Claim,
+        presence: Presence,
+        settings: Settings,
+        workplace: Workplace,
+        progress: Progress,
+    ) -> None:
+        self._plan, self._claim, self._presence = plan, claim, presence
+        self._workplace, self._progress, self._side_by_side = workplace, progress, settings.side_by_side
+        self._nodes = [LOCAL] if plan.uses_endpoints else settings.usable_nodes
+        self._queued, self._fleet = claim.job("order") is not None, Fleet(claim.engine)
+        self._stack = ExitStack()
+        self._runtimes: dict[str, Runtime] = {}
+        self._gpus: dict[str, list[Gpu]] = {}
+        self._prepared: dict[tuple[str, str], Prepared] = {}
+        self._failures: dict[str, dict[str, Inconclusive]] = defaultdict(dict)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def prepare(self, target: TargetPlan) -> Prepared | Unprepared:
+        """Bad input in any target stops the run. Any other trouble stops only its own target."""
+        try:
+            return self._best_seat(target)[1]
+        except Inconclusive as error:
+            return Unprepared(target, error)
+
+    def run(self, runner: Runner, target: TargetPlan) -> TargetResult:
+        failures, last = self._failures[target.target.name], None
+        while True:
+            try:
+                seat, prepared = self._wait_for_a_seat(target)
+            except Inconclusive as error:
+                return last or not_run(Unprepared(target, error))
+            try:
+                if last:
+                    RunArchive(self._claim).drop(target.target.name)
+                if self._side_by_side:
+                    seat.widen(prepared)
+                last = runner.run(seat.seated(prepared), seat.runtime, seat)
+            finally:
+                seat.give_back()
+            if not seat.runtime.starts_servers:
+                return last
+            moves = [
+                f"The node {name} failed, so the target moved: {error}"
+                for name, error in failures.items()
+                if not isinstance(error, NodeUnfit)
+            ]
+            last = last.model_copy(update={"node": seat.node.name, "notes": [*last.notes, *moves]})
+            if (fault := _node_fault(last)) is None:
+                return last
+            self._failed(target, seat.node, fault)
+
+    def _wait_for_a_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
+        line = None
+        while True:
+            seat, prepared = self._best_seat(target)
+            try:
+                if seat.take():
+                    return seat, prepared
+            except NodeFault as error:
+                self._failed(target, seat.node, error)
+                continue
+            if line != seat.line:
+                line = seat.line
+                self._claim.note(waiting_for=line)
+                self._progress.say(f"{target.target.name}: waiting for room on {seat.node.label}")
+            self._pause()
+
+    def _pause(self) -> None:
+        self._workplace.heed()
+        time.sleep(_POLL_S)
+        if self._queued:
+            return
+        # With no worker running, nobody else would free what a killed `twinrun run` held.
+        self._presence.drop_the_absent()
+        for node in self._nodes:
+            if self._fleet.former_holders(node.name):
+                with suppress(NodeFault):
+                    sweep(self._fleet, node, docker=self._workplace.runtime == "docker")
+
+    def _best_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
+        name = target.target.name
+        while seats := self._seats(target):
+            seat = seats[0]
+            try:
+                if (name, seat.node.name) not in self._prepared:
+                    self._prepared[name, seat.node.name] = prepare_target(
+                        self._plan, target, seat.runtime, self._workplace, self._progress.say
+                    )
+                return seat, self._prepared[name, seat.node.name]
+            except (NodeFault, Unreachable) as error:
+                self._failed(target, seat.node, error)
+        failures = self._failures[name]
+        if len(failures) == 1:
+            raise next(iter(failures.values()))
+        raise NodeFault("\n".join(["No node can serve it.", *(f"{n}: {e}" for n, e in failures.items())]))
+
+    def _seats(self, target: TargetPlan) -> list[Seat]:
+        """The best first: where the run was before an interruption, then where there is room."""
+        states = {state.name: state for state in self._fleet.states([node.name for node in self._nodes])}
+        seats = self._seats_on([node for node in self._nodes if not states[node.name].set_aside], target)
+        if not any(seat.present or gpus_wanted(target) == 0 for seat in seats):
+            seats = self._seats_on(self._nodes, target)
+        # A target that may use a GPU is not sent to a node that has none while another has.
+        seats = [seat for seat in seats if seat.present] or seats
+        begun_on = self._claim.job("node")
+
+        def rank(seat: Seat) -> tuple[bool, bool, bool, int]:
+            state = states[seat.node.name]
+            return state.set_aside, state.name != begun_on, not seat.has_room(), len(state.leases)
+
+        return sorted(seats, key=rank)
+
+    def _seats_on(self, nodes: Sequence[Node], target: TargetPlan) -> list[Seat]:
+        seats = []
+        for node in nodes:
+            if node.name in self._failures[target.target.name]:
+                continue
+            try:
+                present = [] if gpus_wanted(target) == 0 else self._gpus_of(node)
+                place(target, present)
+            except NodeFault as error:
+                self._failed(target, node, error)
+                continue
+            seats.append(
+                Seat(self._claim, node, self._runtime(node), target, present, self._queued, self._pause)
+            )
+        return seats
+
+    def _gpus_of(self, node: Node) -> list[Gpu]:
+        if node.name not in self._gpus:
+            self._gpus[node.name] = self._runtime(node).gpus()
+        return self._gpus[node.name]
+
+    def _runtime(self, node: Node) -> Runtime:
+        if node.name not in self._runtimes:
+            runtime = open_runtime(
+                self._plan, self._workplace, self._progress, node=node, owner=self._claim.owner
+            )
+            self._runtimes[node.name] = self._stack.enter_context(closing(runtime))
+        return self._runtimes[node.name]
+
+    def _failed(self, target: TargetPlan, node: Node, error: Inconclusive) -> None:
+        self._failures[target.target.name][node.name] = error
+        if isinstance(error, NodeFault) and not isinstance(error, NodeUnfit):
+            self._fleet.set_aside(node.name, str(error))
+
+
+def _node_fault(result: TargetResult) -> NodeFault | None:
+    for arm in (result.arms.before, result.arms.after):
+        if arm.diagnosis and arm.diagnosis.cause == "infrastructure":
+            return NodeFault(arm.diagnosis.line)
+    return None

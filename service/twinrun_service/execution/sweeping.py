@@ -1,0 +1,18 @@
+"""Remove the containers of processes that have lost their run, and only then free their GPUs."""
+
+from twinrun.nodes import Node
+from twinrun.runtimes.containers import containers_on, remove_container
+from twinrun_service.store.fleet import Fleet
+
+
+def sweep(fleet: Fleet, node: Node, *, docker: bool, also: str | None = None) -> None:
+    """`also` is an owner that gives up its own. Containers of another database are left alone."""
+    former = fleet.former_holders(node.name) | ({also} if also else set())
+    found = containers_on(node) if docker else []
+    # Asked after the listing, so that the container of a run that has just been taken is no orphan.
+    owners = fleet.owners({container.run_id for container in found})
+    for container in found:
+        if container.owner == also or owners.get(container.run_id, container.owner) != container.owner:
+            remove_container(node, container.id)
+    if former:
+        fleet.release(node.name, former)

@@ -1,0 +1,1 @@
+"""Schedules: re-prove each fix and watch each target on a moving image."""

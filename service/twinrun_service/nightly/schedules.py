@@ -1,0 +1,90 @@
+"""A schedule as an operator writes it, and when it ticks."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from twinrun.targets import Name, Text
+from twinrun.values import Value
+from twinrun_service.orders import Serving
+
+
+class Watch(Serving):
+    name: Name
+    model: Text
+
+
+class Schedule(Value):
+    name: Name
+    cron: str
+    timezone: str = "UTC"
+    image: Text
+    """The moving one."""
+    release: Text | None = None
+    """What each watched target is held to, so that slow drift shows."""
+    fixes: list[Name] = Field(default_factory=list)
+    local: bool = False
+    """Whether the fixes' small targets are run in place of their real ones."""
+    watch: list[Watch] = Field(default_factory=list)
+
+    def ticks(self, after: datetime) -> Iterator[datetime]:
+        """A time that the clocks skip comes late, and one that they repeat comes once."""
+        ticks = (
+            tick.astimezone(UTC) for tick in CronSim(self.cron, after.astimezone(ZoneInfo(self.timezone)))
+        )
+        return (tick for tick in ticks if tick > after)
+
+    def latest_tick(self, after: datetime, now: datetime) -> datetime | None:
+        latest = None
+        for tick in self.ticks(after):
+            if tick > now:
+                break
+            latest = tick
+        return latest
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str) -> str:
+        try:
+            CronSim(cron, datetime.now(UTC))
+        except CronSimError as error:
+            raise ValueError(
+                f"{error}; write minute, hour, day, month and weekday, as in `30 2 * * *`"
+            ) from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"`{name}` is not a time zone such as Europe/Berlin") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        names = [*self.fixes, *(watch.name for watch in self.watch)]
+        if not names:
+            raise ValueError("give `fixes`, `watch` or both")
+        if self.watch and not self.release:
+            raise ValueError("`watch` needs a `release` to compare with")
+        _distinct(names)
+        return self
+
+
+def _distinct(names: list[str]) -> None:
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"the name `{twice[0]}` is used twice")
+
+
+def _named_apart(schedules: list[Schedule]) -> list[Schedule]:
+    _distinct([schedule.name for schedule in schedules])
+    return schedules
+
+
+Schedules = Annotated[list[Schedule], AfterValidator(_named_apart)]

@@ -1,0 +1,96 @@
+"""A run as it is asked of the service, and as it waits in the queue."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from twinrun.patches import read_patch_text
+from twinrun.runs.request import PatchFile, Protocol, Request
+from twinrun.targets import Arguments, Environment, Name, Override, Text
+from twinrun.text import typed_path
+from twinrun.values import Value
+
+_PASTED = "patch.diff"
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+class Plain(Value):
+    """Holds only text that a database and a command line can."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_plain(cls, data: Any) -> Any:
+        unseen = [data]
+        while unseen:
+            if isinstance(part := unseen.pop(), str) and _NOT_TEXT.search(part):
+                raise ValueError("holds a NUL or half of a surrogate pair")
+            unseen += (
+                [*part, *part.values()] if isinstance(part, dict) else part if isinstance(part, list) else []
+            )
+        return data
+
+
+class RuleOptions(Value):
+    """What is left out is the service's setting."""
+
+    margin: float | None = Field(None, gt=0, lt=1)
+    alpha: float | None = Field(None, gt=0, lt=0.5)
+    max_passes: int | None = Field(None, ge=1, le=64)
+    max_added_questions: int | None = Field(None, ge=0)
+
+
+class Order(Value):
+    """Stored. A later twinrun has to read what an earlier one queued."""
+
+    request: Request
+    rule: RuleOptions = RuleOptions()
+
+
+class Serving(Plain, RuleOptions, Protocol):
+    """A checkpoint, and how to serve and ask it. The keys are the options of `twinrun run`."""
+
+    model: Text | None = None
+    revision: Text | None = None
+    args: Arguments = Field(default_factory=list)
+    env: Environment = Field(default_factory=dict)
+    gpus: int | None = Field(None, ge=0)
+    compute_capability: float | None = Field(None, gt=0)
+    memory_gib: float | None = Field(None, gt=0)
+    inspect: bool = True
+    suites: list[Text] = Field(default_factory=list, max_length=100)
+
+    def order(self, **more: Any) -> Order:
+        fields = self.model_dump()
+        protocol, rule = ({key: fields.pop(key) for key in m.model_fields} for m in (Protocol, RuleOptions))
+        return Order(request=Request(**fields | {"protocol": protocol} | more), rule=RuleOptions(**rule))
+
+
+class Submission(Serving):
+    """A fix; an image with a patch or a pull request; or two images."""
+
+    fix: Text | None = None
+    targets: list[Text] = Field(default_factory=list)
+    local: bool = False
+    image: Text | None = None
+    patch: Annotated[str, StringConstraints(min_length=1)] | list[PatchFile] = Field(default_factory=list)
+    """A diff's text, or several files."""
+    pr: Text | None = None
+    name: Name | None = None
+    before: Text | Override = Override()
+    after: Text | Override = Override()
+    """An image or a server's URL, or all that this arm does differently."""
+    null: bool = False
+
+    @classmethod
+    def of(cls, request: Request, rule: RuleOptions) -> Self:
+        """With the patch's files read from this machine."""
+        paths = map(typed_path, request.patch)
+        files = [PatchFile(name=path.name, text=read_patch_text(path)) for path in paths]
+        fields = request.model_dump(exclude={"protocol", "patch_files", "pull"}) | {"patch": files}
+        return cls(**fields, **request.protocol.model_dump(), **rule.model_dump())
+
+    def order(self, **more: Any) -> Order:
+        files = [PatchFile(name=_PASTED, text=self.patch)] if isinstance(self.patch, str) else self.patch
+        before, after = (Override(image=a) if isinstance(a, str) else a for a in (self.before, self.after))
+        return super().order(patch=[], patch_files=files, before=before, after=after, **more)

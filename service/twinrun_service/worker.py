@@ -1,0 +1,166 @@
+"""Take runs and nights from the queue, and take over those of workers that are gone."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from dbos import DBOS
+from sqlalchemy.exc import SQLAlchemyError
+
+from twinrun.errors import TwinrunError
+from twinrun.reports.phrases import printable
+from twinrun.results import Problem
+from twinrun_service.errors import Superseded
+from twinrun_service.execution.caretaker import Caretaker
+from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.reporting import Reporter
+from twinrun_service.jobs import carry_out
+from twinrun_service.nightly.nights import conduct, start_due_nights
+from twinrun_service.nightly.notices import deliver_notices
+from twinrun_service.queue import APPLICATION, NIGHTS, RUNS, VERSION, Queue
+from twinrun_service.store import Store
+from twinrun_service.store.claims import OPEN, Claim
+from twinrun_service.store.database import connect
+from twinrun_service.store.workers import Workers
+
+# A run that takes its worker down with it, by its memory for instance, must not go round for ever.
+MAX_TRIES = 10
+_POLL_S = 1.0
+_CLEAN_UP_S = 20
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def working(queue: Queue, alive_file: Path | None = None) -> Iterator[None]:
+    """DBOS allows one of these a process. Afterwards its threads never end, so the process has to."""
+    with Presence(queue.engine, queue.settings.lease_seconds, takes_runs=True) as presence:
+        worker = _Worker(queue, presence, alive_file)
+        try:
+            worker.start()
+            yield
+        finally:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, queue: Queue, presence: Presence, alive_file: Path | None) -> None:
+        self._queue, self._presence, self._alive_file = queue, presence, alive_file
+        self._settings, self._engine = queue.settings, queue.engine
+        self._stopping = threading.Event()
+        self._busy: set[object] = set()
+        self._changed = threading.Condition()
+
+    def start(self) -> None:
+        DBOS(
+            config={
+                "name": APPLICATION,
+                "application_version": VERSION,
+                # New for each process, so that a restarted worker is one more case of taking over.
+                "executor_id": self._presence.id,
+                "system_database_engine": connect(self._settings),
+                "run_migrations": False,
+                "log_level": "WARNING",
+            }
+        )
+        self._register(RUNS, self._run)
+        self._register(NIGHTS, lambda night: conduct(self._queue, night))
+        DBOS.launch()
+        DBOS.register_queue(RUNS, worker_concurrency=self._settings.worker_runs, on_conflict="always_update")
+        DBOS.register_queue(NIGHTS)
+        chores: list[Callable[[], None]] = [
+            self._take_over,
+            lambda: start_due_nights(self._queue, datetime.now(UTC)),
+            partial(deliver_notices, self._engine, self._settings),
+            *(Caretaker(self._engine, node, self._settings).tend for node in self._settings.usable_nodes),
+        ]
+        # A thread each, so that a node or a webhook that hangs holds up nothing else.
+        for chore in chores:
+            threading.Thread(target=self._repeat, args=[chore], daemon=True).start()
+
+    def stop(self) -> None:
+        """Runs remove their servers and stay open, for another worker to go on with."""
+        self._stopping.set()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy, _CLEAN_UP_S)
+
+    def _register(self, name: str, advance: Callable[[str], bool]) -> None:
+        @DBOS.step(name=f"{name}-step")
+        def step(id: str) -> None:
+            while not self._stopping.is_set():
+                if self._guarded(partial(advance, id)):
+                    return
+                self._stopping.wait(_POLL_S)
+            # Returning or raising would tell DBOS that the workflow has ended.
+            threading.Event().wait()
+
+        @DBOS.workflow(name=name, max_recovery_attempts=None)
+        def workflow(id: str) -> None:
+            step(id)
+
+    def _run(self, run_id: str) -> bool:
+        """Whether the run has ended."""
+        claim = Claim(self._engine, run_id, self._presence.id)
+        if (tries := claim.take()) is not None:
+            with self._working_on(claim), suppress(Superseded):
+                if tries > MAX_TRIES:
+                    claim.end(
+                        Problem(message=f"It was interrupted {MAX_TRIES} times. See the workers' logs.")
+                    )
+                else:
+                    carry_out(
+                        claim, self._presence, self._settings, Reporter(_Logged(run_id), self._stopping)
+                    )
+        return Store(self._engine).progress(run_id).status not in OPEN
+
+    @contextmanager
+    def _working_on(self, claim: Claim) -> Iterator[None]:
+        with self._changed:
+            self._busy.add(claim)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._busy.remove(claim)
+                self._changed.notify_all()
+
+    def _take_over(self) -> None:
+        self._presence.drop_the_absent()
+        pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+        executors = {workflow.executor_id for workflow in pending if workflow.executor_id}
+        if gone := executors - Workers(self._engine).known() - {self._presence.id}:
+            logger.warning("taking over from %s", ", ".join(sorted(gone)))
+            DBOS.recover_workflows(sorted(gone))
+        if self._alive_file and self._presence.healthy:
+            self._alive_file.touch()
+
+    def _repeat(self, chore: Callable[[], None]) -> None:
+        while not self._stopping.is_set():
+            self._guarded(chore)
+            self._stopping.wait(min(self._settings.lease_seconds / 10, 5))
+
+    def _guarded(self, work: Callable[[], bool | None]) -> bool | None:
+        try:
+            return work()
+        except (SQLAlchemyError, TwinrunError) as error:
+            # SQLAlchemy's own message would quote the statement's values.
+            logger.warning("%s", " ".join(str(getattr(error, "orig", error)).split()))
+        except Exception:
+            logger.exception("the worker failed, and tries again")
+        return None
+
+
+class _Logged:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+
+    def say(self, message: str) -> None:
+        logger.info("run %s: %s", self._run_id, printable(message))
+
+    def count(self, label: str, done: int, total: int) -> None:
+        if done == total:
+            self.say(f"{label}: {total} asked")

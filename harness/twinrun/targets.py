@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator,
 from twinrun.failures import FailureKind
 from twinrun.values import Value
 
+AUDIO_SUITES = ("speech", "transcription")
+
 
 def _split(value: object) -> object:
     """Arguments are pasted from shell scripts, continuation lines and all."""

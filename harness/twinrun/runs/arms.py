@@ -20,7 +20,7 @@ from twinrun.runtimes.base import Event, Launch, Running, Runtime
 from twinrun.samples import Sample
 from twinrun.suites.loads import Loads
 from twinrun.suites.probe import Probe
-from twinrun.targets import SuiteSpec
+from twinrun.targets import AUDIO_SUITES, SuiteSpec
 
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
@@ -207,8 +207,10 @@ class Arm:
 
     def _complete_once(self, client: Client) -> Failure | None:
         """A server can be healthy and still die of its first request."""
-        chat = all(spec.chat for spec in self._target.plan.target.suites)
-        loads = Loads(SuiteSpec(name="loads", chat=chat))
+        # Whisper and text-to-speech models complete no prompt.
+        if not (specs := [spec for spec in self._target.plan.target.suites if spec.name not in AUDIO_SUITES]):
+            return None
+        loads = Loads(SuiteSpec(name="loads", chat=all(spec.chat for spec in specs)))
         return loads.failure(list(loads.ask(client, loads.questions)))
 
     def _probe(self, running: Running, probe: Probe) -> Failure | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from twinrun import collapse
 from twinrun.client import Client
 from twinrun.deltas import Delta, Metric
-from twinrun.errors import Inconclusive
+from twinrun.errors import Inconclusive, NodeFault
 from twinrun.failures import Diagnosis, Failure
 from twinrun.results import NoiseFloor, Role, SuiteResult
 from twinrun.runs.journal import Asked, Entry
@@ -85,6 +85,8 @@ class Inquiry:
         try:
             if failure := self._fill(current, client, baseline, count):
                 return failure
+        except NodeFault:
+            raise
         except Inconclusive as refusal:
             # The other suites may still have something to say.
             self._refuse(str(refusal))
@@ -155,13 +157,12 @@ class Inquiry:
 
     def deltas(self) -> list[Delta]:
         deltas = self._trial.deltas() if self._trial else []
+        tried = _primary(self.suite) if deltas else None
+        why = "The target marks it informational." if self._trial is None else "An arm did not finish."
         for metric in self.suite.metrics:
-            if not (metric.primary and deltas) and (delta := self.against("before", metric, self._rule)):
-                why = (
-                    "The target marks it informational." if self._trial is None else "An arm did not finish."
-                )
+            if metric != tried and (delta := self.against("before", metric, self._rule)):
                 shown = {"informational": True, "note": why} if metric.primary else {"note": None}
-                deltas.append(delta.model_copy(update=shown))
+                deltas.append(delta if metric.primary and tried else delta.model_copy(update=shown))
         return deltas
 
     def against(self, role: Role, metric: Metric, rule: Rule) -> Delta | None:

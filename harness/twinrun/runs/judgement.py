@@ -29,6 +29,8 @@ class Findings:
     differ_by_patch_alone: bool = False
     doubts: Sequence[str] = ()
     """From suites that could not decide, and that saw something which the others may not."""
+    shortfalls: Sequence[str] = ()
+    """Why a suite's samples, such as clips that are too few or too short, cannot show an arm to be sound."""
     collapse_is_shared: bool = False
     """Stock's answers count as collapsed, yet are not clearly worse than those of the other arm."""
 
@@ -79,6 +81,8 @@ def judge(findings: Findings) -> Judgement:
         return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {_moved(short)}."
     if worse := _deciding(findings, Verdict.REGRESSED):
         return Verdict.REGRESSED, f"Worse beyond noise: {_moved(worse)}."
+    if findings.shortfalls:
+        return Verdict.UNDECIDED, " ".join(findings.shortfalls)
     expect = findings.target.expect
     if expect and not _is_expected(before, expect):
         instead = f"It failed otherwise: {_line(before)}" if before.failure else "It was sound."
@@ -143,6 +147,8 @@ def _after_a_failure(findings: Findings) -> Judgement:
         )
     if findings.against_reference:
         return Verdict.FIXED, f"{failed} After is sound, and close to the reference arm."
+    if before.failure == "decayed":
+        return Verdict.FIXED, f"{failed} After's speech is sound."
     if any(spec.floor is not None and not spec.informational for spec in target.suites):
         return Verdict.FIXED, f"{failed} After is sound, and above the floor."
     return Verdict.FIXED, f"{failed} After loads; accuracy not checked."

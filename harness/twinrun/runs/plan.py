@@ -56,7 +56,7 @@ class Plan:
 def make_plan(request: Request, workplace: Workplace) -> Plan:
     _check_form(request)
     fix = load_fix(request.fix) if request.fix else None
-    targets = [_adjusted(target, request) for target in _chosen_targets(fix, request)]
+    targets = [_adjusted(_with_data(target, fix), request) for target in _chosen_targets(fix, request)]
     usable = {key for target in targets for spec in target.suites for key in suite_keys(spec.name)}
     if idle := sorted(set(request.protocol.model_dump(exclude_none=True)) - usable):
         raise BadInput(f"--{idle[0].replace('_', '-')} means nothing to any suite of this run.")
@@ -115,6 +115,17 @@ def _chosen_targets(fix: Fix | None, request: Request) -> list[Target]:
     if request.local and not chosen:
         raise BadInput(f"{fix.name} has no local target. It has {', '.join(known)}.")
     return chosen or list(known.values())
+
+
+def _with_data(target: Target, fix: Fix | None) -> Target:
+    """Where a fix says `data: ./calls`, it means its own folder."""
+    suites = [
+        spec.model_copy(update={"data": str((fix.folder / spec.data).absolute())})
+        if fix and spec.data and spec.data.startswith(".")
+        else spec
+        for spec in target.suites
+    ]
+    return target.model_copy(update={"suites": suites})
 
 
 def _adjusted(target: Target, request: Request) -> Target:

@@ -25,7 +25,7 @@ from twinrun.runtimes.docker import DockerRuntime
 from twinrun.runtimes.endpoint import EndpointRuntime
 from twinrun.runtimes.process import ProcessRuntime
 from twinrun.statistics import Rule
-from twinrun.suites import Suite
+from twinrun.suites.base import Doubting, Suite
 from twinrun.verdicts import Verdict
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
@@ -72,7 +72,9 @@ class Runner:
         """One false-alarm budget covers every deciding test of the run."""
         suites = [suite for target in self.targets if isinstance(target, Prepared) for suite in target.suites]
         share = _weight(suite) / sum(map(_weight, suites)) if _weight(suite) else 1
-        return self.workplace.rule.model_copy(update={"alpha": self.workplace.rule.alpha * share})
+        rule, primary = self.workplace.rule, [metric for metric in suite.metrics if metric.primary]
+        margin = next((metric.margin for metric in primary if metric.margin), rule.margin)
+        return rule.model_copy(update={"alpha": rule.alpha * share, "margin": margin}).shared(len(primary))
 
     def run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
         """Goes on from whatever the archive holds of this target."""
@@ -129,7 +131,7 @@ class Runner:
         if prepared.probe and arms["before"].probed and arms["after"].probed:
             deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
         files = results.before.patched_files, results.after.patched_files
-        collapsed = results.before.failure in ("collapsed", "cut_off")
+        collapsed = results.before.failure in ("collapsed", "cut_off", "decayed")
         return Findings(
             target=prepared.plan.target,
             arms=results,
@@ -138,6 +140,7 @@ class Runner:
             exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
             doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
+            shortfalls=list(_shortfalls(inquiries)),
             collapse_is_shared=collapsed and _is_shared(inquiries),
         )
 
@@ -182,6 +185,13 @@ def _digest(*parts: object) -> str:
 def _weight(suite: Suite) -> float:
     metric = deciding_metric(suite)
     return 0 if metric is None else 1 if metric.tolerance is None else _TOLERANCE_WEIGHT
+
+
+def _shortfalls(inquiries: Sequence[Inquiry]) -> Iterator[str]:
+    for inquiry in inquiries:
+        suite, before, after = inquiry.suite, inquiry.samples("before"), inquiry.samples("after")
+        if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
+            yield doubt
 
 
 def _is_shared(inquiries: Sequence[Inquiry]) -> bool:

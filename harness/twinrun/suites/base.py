@@ -23,7 +23,7 @@ class Suite(Protocol):
 
     @property
     def metrics(self) -> Sequence[Metric]:
-        """Exactly one is primary, unless there are none."""
+        """One is primary, unless there are none. A suite that gets one pass may have more."""
 
     @property
     def questions(self) -> Sequence[str]:
@@ -62,3 +62,9 @@ class ScoredLater(Protocol):
 
     def scored(self, samples: Sequence[Sample]) -> list[Sample]:
         """Called when the arm's server has stopped. Waits for the scores."""
+
+
+@runtime_checkable
+class Doubting(Protocol):
+    def doubt(self, before: Sequence[Sample], after: Sequence[Sample]) -> str | None:
+        """Why these samples cannot show an arm to be sound, though it has not failed."""

@@ -4,6 +4,10 @@ from datetime import UTC, datetime
 
 from twinrun.deltas import Delta
 from twinrun.results import RunResult
+from twinrun.runs.journal import Account, Entry, Step
+from twinrun_service.store import Store
+from twinrun_service.store.archive import RunArchive
+from twinrun_service.store.claims import Claim
 
 DELTA = Delta(
     **dict(
@@ -37,3 +41,19 @@ def a_run(run_id="0123456789ab", text="plain", **changes):
         "targets": [target | {"name": name} for name in ("z", "a")],
     }
     return RunResult.model_validate(fields | changes)
+
+
+def answered(role, samples):
+    return Entry(Step(role=role, attempt=1, account=Account()), samples)
+
+
+def stored(database, run, **samples):
+    """Samples are given by role, and go to the first target."""
+    claim = Claim(database, run.id, "a worker")
+    claim.begin(run.model_copy(update={"status": "running", "verdict": None}))
+    for role, own in samples.items():
+        RunArchive(claim).keep(run.targets[0].name, "a setting", answered(role, own))
+    for target in run.targets:
+        claim.add_target(target)
+    claim.end()
+    return Store(database)

@@ -1,59 +1,32 @@
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from tests.conftest import unavailable
-from tests.records import a_run
+from tests.records import a_run, answered, stored
 from twinrun.errors import BadInput, NodeFault
 from twinrun.samples import Sample
+from twinrun_service.errors import Superseded
 from twinrun_service.settings import Settings
-from twinrun_service.store import RunArchive, Store, open_database, tables
+from twinrun_service.store import Store, open_database, tables
+from twinrun_service.store.archive import RunArchive
+from twinrun_service.store.claims import Claim, add_run, cancel
+from twinrun_service.store.fleet import Fleet
+from twinrun_service.store.workers import Workers
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    """A server of our own, on a socket in its folder and no port."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if initdb is None:
-        unavailable("PostgreSQL is not installed")
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(program, *args):
-            command = [Path(initdb).resolve().with_name(program), "-D", f"{folder}/data", *args]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        shutil.chown(folder, user or os.geteuid())
-        run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "start", "-l", "log", "-o", f"-h '' -k {folder} -c timezone=Asia/Tokyo")
-        yield f"postgresql://tests@/postgres?host={folder}"
-        run("pg_ctl", "stop", "-m", "immediate")
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    url = request.getfixturevalue("postgres") if request.param == "postgresql" else None
-    with open_database(Settings().with_options(home=tmp_path / "100% ü?", database_url=url)) as engine:
+@pytest.fixture
+def database(database_url, tmp_path):
+    with open_database(
+        Settings().with_options(home=tmp_path / "100% ü?", database_url=database_url)
+    ) as engine:
         yield engine
-        with engine.begin() as connection:
-            connection.execute(tables.runs.delete())
-            connection.execute(tables.prompts.delete())
 
 
-def stored(database, run):
-    store = Store(database)
-    store.begin(run.model_copy(update={"status": "running", "verdict": None}))
-    for target in run.targets:
-        store.add_target(run.id, target)
-    store.end(run)
-    return store
+def begun(database, run_id="aaaa"):
+    claim = Claim(database, run_id, "a worker")
+    claim.begin(a_run(run_id, status="running", verdict=None))
+    return claim
 
 
 def test_the_migrations_give_the_schema(database):
@@ -63,7 +36,9 @@ def test_the_migrations_give_the_schema(database):
 
 def test_a_run_comes_back_whole(database):
     run = a_run(text="'; DROP TABLE runs; -- 数")
-    assert stored(database, run).run(run.id) == run
+    back = stored(database, run).run(run.id)
+    assert back == run.model_copy(update={"finished_at": back.finished_at})
+    assert back.finished_at > run.created_at
 
 
 def test_a_run_is_found_by_the_start_of_its_id(database):
@@ -77,7 +52,8 @@ def test_a_run_is_found_by_the_start_of_its_id(database):
 
 
 def test_samples_come_back_in_order_and_share_their_prompts(database):
-    store = stored(database, run := a_run())
+    store, run = Store(database), a_run()
+    archive = RunArchive(begun(database, run.id))
     asked = [
         Sample(
             suite="s",
@@ -90,7 +66,7 @@ def test_samples_come_back_in_order_and_share_their_prompts(database):
         for n in range(600)
     ]
     for role in ("before", "after"):
-        RunArchive(database, run.id).keep("a", role, 1, asked)
+        archive.keep("a", "a setting", answered(role, asked))
     back = list(store.samples(run.id))
     assert [
         Sample(**sample.model_dump(exclude={"target", "role", "attempt"})) for sample in back
@@ -102,9 +78,9 @@ def test_samples_come_back_in_order_and_share_their_prompts(database):
 
 def test_only_a_null_run_gives_a_noise_floor(database):
     stored(database, a_run("aaaa"))
-    assert RunArchive(database, "aaaa").noise_floor("f") is None
+    assert RunArchive(Claim(database, "aaaa", "a worker")).noise_floor("f") is None
     stored(database, a_run("bbbb", null=True))
-    assert RunArchive(database, "aaaa").noise_floor("f").run == "bbbb"
+    assert RunArchive(Claim(database, "aaaa", "a worker")).noise_floor("f").run == "bbbb"
 
 
 def test_a_database_from_a_newer_twinrun_is_left_alone(tmp_path):
@@ -123,3 +99,65 @@ def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     ):
         pass
     assert (tmp_path / "twinrun.db").read_text() == "notes " * 100
+
+
+def test_passes_are_recalled_only_in_the_setting_that_they_were_asked_in(database):
+    archive = RunArchive(begun(database))
+    entries = [answered(role, [Sample(suite="s", question=role, prompt="p")]) for role in ("before", "after")]
+    for entry in entries:
+        archive.keep("a", "one", entry)
+    assert archive.recall("a", "one") == entries
+    assert archive.recall("a", "another") == []
+    assert list(Store(database).samples("aaaa")) == []
+
+
+def test_a_worker_whose_lease_has_passed_on_can_write_nothing(database):
+    workers, run = Workers(database), a_run("aaaa", status="queued", verdict=None)
+    with database.begin() as connection:
+        add_run(connection, run, order={})
+    workers.renew("paused", "host", takes_runs=True, seconds=-1)
+    workers.renew("other", "host", takes_runs=True, seconds=600)
+    old, new = Claim(database, run.id, "paused"), Claim(database, run.id, "other")
+    assert (old.take(), new.take()) == (1, None)
+    workers.drop_expired()
+    assert (old.take(), new.take()) == (None, 2)
+    for write in (
+        lambda: old.add_target(run.targets[0]),
+        lambda: RunArchive(old).keep("a", "a setting", answered("before", [])),
+        lambda: Fleet(database).lease(old, "node", ["0"]),
+        old.end,
+    ):
+        with pytest.raises(Superseded):
+            write()
+    assert Store(database).run(run.id).model_dump(include={"status", "targets"}) == {
+        "status": "running",
+        "targets": [],
+    }
+
+
+def test_a_cancelled_run_is_not_taken_again(database):
+    claim = begun(database)
+    Workers(database).renew(claim.worker, "host", takes_runs=True, seconds=600)
+    assert cancel(database, claim.run_id)
+    assert claim.take() is None
+    with pytest.raises(Superseded):
+        claim.end()
+    assert Store(database).progress(claim.run_id).status == "cancelled"
+
+
+def test_no_gpu_is_leased_twice_even_under_two_names(database):
+    fleet, one, other = Fleet(database), begun(database, "aaaa"), begun(database, "bbbb")
+    assert fleet.lease(one, "a", ["GPU-1", "0"])
+    assert not fleet.lease(other, "a", ["0"])
+    assert not fleet.lease(other, "b", ["0", "GPU-1"])
+    assert fleet.lease(other, "b", ["0"])
+    assert fleet.leased() == {"GPU-1", "a/0", "b/0"}
+
+
+def test_results_for_another_patch_are_dropped(database):
+    claim, run = begun(database), a_run("aaaa")
+    claim.add_target(run.targets[0])
+    claim.describe(run)
+    assert list(claim.finished_targets()) == ["z"]
+    claim.describe(a_run("aaaa", text="edited since"))
+    assert claim.finished_targets() == {}

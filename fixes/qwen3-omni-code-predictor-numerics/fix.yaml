@@ -19,14 +19,14 @@ targets:
           rounding_error: {max: 0.0039}
     expect: &differs {failure: missed_limit, message: logit_error}
 
-  # Nothing here listens to the speech. This shows that the real weights still load and the model answers.
-  - name: qwen3-omni-30b-control
-    control: true
+  - name: qwen3-omni-30b
     model: Qwen/Qwen3-Omni-30B-A3B-Instruct
     hardware: {gpus: 2, compute_capability: 8.0, memory_gib: 75}
     args: --omni
     suites:
-      - {name: loads, chat: true}
+      # A whole reply is one request, which has to end within the request timeout.
+      - {name: speech, chat: true, concurrency: 8}
+    expect: {failure: decayed}
 
   - name: predictor-on-cpu
     local: true

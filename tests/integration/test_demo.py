@@ -32,3 +32,19 @@ def test_the_demo_on_real_vllm(twinrun, engine, request):
     assert planted["arms"]["after"]["status"] == "sound"
     for run in runs:
         assert engine.containers.list(all=True, filters={"label": f"twinrun.run={run['id']}"}) == []
+
+
+def test_the_audio_demo_on_real_vllm_serving_whisper(twinrun, engine):
+    done = twinrun("demo", "--audio", "--json")
+    assert done.code == 0, done.err
+    [run] = done.json["runs"]
+    assert (run["verdict"], run["runtime"]) == ("regressed", "docker")
+    [target] = run["targets"]
+    wer = target["deltas"][0]
+    assert (wer["metric"], wer["before"] < 0.1, wer["worse"], wer["n"]) == ("wer", True, 8, 8)
+    figures = target["suites"][0]["figures"]
+    assert all(part["before"] == part["after"] for part in figures["by_position"] if part["start_s"] < 20)
+    assert figures["first_worse_s"] in (20, 30)
+    assert target["arms"]["after"]["patched_files"][0]["functions"] == [
+        {"name": "split_audio", "entered": True}
+    ]

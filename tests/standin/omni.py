@@ -23,7 +23,7 @@ _LIBRARIES = ("numpy", "numpy.libs", "onnxruntime", "piper")
 class Hum:
     """Three words a second, at a pitch of each sentence's own."""
 
-    rate = 24_000
+    rate = 8000
 
     def say(self, sentence):
         seconds = np.arange(len(sentence.split()) * self.rate // 3) / self.rate

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from twinrun.text import MIB, read_text, typed_path
 _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 _TEXT_COLUMNS = ("text", "transcription", "transcript", "sentence", "normalized_text")
 _FROM_THE_HUB = 64
+# Given a name with no owner, such as `json`, the library would read the files of the working folder.
+_ON_THE_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[^:]*){0,2}")
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,14 @@ class Recording:
 def find_recordings(data: str, limit: int | None, cache: Path, say: Say) -> list[Recording]:
     if data.startswith(local.PREFIX):
         folder = local_recordings(data, cache, say)
-    elif data.startswith(("/", ".", "~")) or Path(data).exists():
+    elif not _ON_THE_HUB.fullmatch(data) or Path(data).exists():
         folder = typed_path(data)
     else:
         count = limit or _FROM_THE_HUB
         place = cache / "recordings" / recipe_hash(data, count)
         folder = built(place, lambda partial: download(data, count, partial, say), say)
     if not folder.is_dir():
-        raise BadInput(f"There is no folder {data}. Give one with recordings, or a data set on the hub.")
+        raise BadInput(f"There is no folder {data}. Give one with recordings, or a data set as OWNER/NAME.")
     paths = sorted(
         path
         for path in folder.iterdir()
@@ -92,7 +95,7 @@ def _rows(data: str, count: int) -> list[tuple[bytes, str]]:
         return [(content(row[audio]), str(row[text])) for row in itertools.islice(spoken, count)]
     except (DatasetNotFoundError, ValueError, RuntimeError) as error:
         raise BadInput(
-            f"{data} is neither a folder nor a data set, given as NAME:SUBSET:SPLIT: {_first_line(error)}."
+            f"{data} is neither a folder nor a data set, given as OWNER/NAME:SUBSET:SPLIT: {_first_line(error)}."
         ) from error
     except (OSError, httpx2.HTTPError) as error:
         raise Unreachable(

@@ -1,5 +1,7 @@
 """`twinrun demo`."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from twinrun.errors import TwinrunError
@@ -9,18 +11,22 @@ from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 from twinrun_service.cli.progress import console_progress
 from twinrun_service.settings import Settings, load_settings
 
+if TYPE_CHECKING:
+    from twinrun_service.demo import Scene
 
-def demo(as_json: JsonFlag = False) -> None:
+
+def demo(
+    audio: Annotated[
+        bool, typer.Option("--audio", help="Instead, catch a fault that harms only long recordings.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Prove a real fix, clear a control and catch a planted fault, on real vLLM with no GPU."""
-    from twinrun.suites import gsm8k_available
-    from twinrun_service.demo import scenes
     from twinrun_service.jobs import execute
 
     settings = _with_a_runtime(load_settings())
     console = stderr if as_json else stdout
-    if not (with_gsm8k := gsm8k_available(settings.gsm8k_dir)):
-        stderr.print("GSM8K cannot be had here, so a few model-written word problems take its place.")
-    planned, runs, surprises = scenes(with_gsm8k=with_gsm8k), [], 0
+    planned, runs, surprises = _scenes(settings, audio=audio), [], 0
     for number, scene in enumerate(planned, 1):
         console.print(f"\n{number} of {len(planned)}. {scene.caption}\n", style="bold")
         with console_progress() as progress:
@@ -40,6 +46,19 @@ def demo(as_json: JsonFlag = False) -> None:
     console.print(
         f"\nAll as expected. `twinrun show {runs[-1].id} --markdown` prints a pull-request comment."
     )
+
+
+def _scenes(settings: Settings, *, audio: bool) -> list["Scene"]:
+    from twinrun.listening.extra import require_audio_extra
+    from twinrun.suites import gsm8k_available
+    from twinrun_service.demo import audio_scenes, scenes
+
+    if audio:
+        require_audio_extra()
+        return audio_scenes()
+    if not (with_gsm8k := gsm8k_available(settings.gsm8k_dir)):
+        stderr.print("GSM8K cannot be had here, so a few model-written word problems take its place.")
+    return scenes(with_gsm8k=with_gsm8k)
 
 
 def _with_a_runtime(settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""Three runs on real vLLM that need no GPU, and the verdict that each should give."""
+"""Runs on real vLLM that need no GPU, and the verdict that each should give."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,4 +34,14 @@ def scenes(*, with_gsm8k: bool) -> list[Scene]:
             Request(fix=str(Path(__file__).parent / "planted-fault")),
             Verdict.REGRESSED,
         ),
+    ]
+
+
+def audio_scenes() -> list[Scene]:
+    return [
+        Scene(
+            "A fault planted on purpose: Whisper on vLLM loses audio, but only after the first 30 seconds",
+            Request(fix=str(Path(__file__).parent / "planted-audio-fault")),
+            Verdict.REGRESSED,
+        )
     ]

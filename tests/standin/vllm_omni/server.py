@@ -67,6 +67,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, reply):
         self.send_response(status)
+        self.send_header("Content-Type", "application/json" if reply.startswith(b"{") else "audio/wav")
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -121,6 +121,14 @@ class Host:
         return Node(**{"name": "far", **ways[over], **fields})
 
 
+def remove_cgroups(name):
+    root = Path("/sys/fs/cgroup")
+    for group in (root / name, *root.glob(f"*/{name}")):
+        for folder, _, _ in os.walk(group, topdown=False):
+            with suppress(OSError):
+                Path(folder).rmdir()
+
+
 @contextmanager
 def started(folder):
     name, number = f"twinrun{secrets.token_hex(3)}", secrets.randbelow(1 << 14)
@@ -129,6 +137,7 @@ def started(folder):
     make_keys(folder, theirs)
     (folder / "disk").mkdir()
     with ExitStack() as stack:
+        stack.callback(remove_cgroups, name)
         with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
             script = BOOT.format(
                 folder=folder, disk=folder / "disk", name=name, address=theirs, listener=listener.fileno()

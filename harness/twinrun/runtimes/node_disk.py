@@ -3,7 +3,7 @@
 import base64
 import secrets
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,7 @@ class NodeDisk:
         inside, its_mounts = self.mounted(folder, build)
         return self._run(build, do, {"folder": inside, **given}, mounts=its_mounts)
 
-    def _run(self, build: Build, do: str, given: dict[str, object], **options: Any) -> Any:
+    def _run(self, build: Build, do: str, given: Mapping[str, object], **options: Any) -> Any:
         try:
             return self._errands().run(
                 str(build.digest), do, given, volumes=mounts.hub_cache(self._node), **options

@@ -117,7 +117,7 @@ def programs(packages: Mapping[str, str], folder: str = "/usr/bin") -> Files:
     return {**files, **linked(files.values())}
 
 
-def installed(requirements: Iterable[str], without: str = "") -> Files:
+def installed(requirements: Iterable[str]) -> Files:
     """These distributions and all that they need, as installed here, placed in an image's `VENV`."""
     files: Files = {}
     pending, seen = [Requirement(text) for text in requirements], set()
@@ -131,7 +131,7 @@ def installed(requirements: Iterable[str], without: str = "") -> Files:
             if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in extras):
                 pending.append(needed)
         # What lies outside site-packages is scripts, which name this machine's Python.
-        for file in (found.files or []) if found.name != without else []:
+        for file in found.files or []:
             if file.parts[0] != ".." and (path := Path(file.locate())).is_file():
                 files[f"{VENV}/{SITE_PACKAGES}/{file}"] = path
     return files

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, RowMapping, Table, func, select, tuple_
 
 from twinrun.errors import BadInput
-from twinrun.results import Role, RunResult, RunSummary, Status
+from twinrun.results import Role, RunResult, RunSummary, Status, TargetResult
 from twinrun.samples import Sample
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
@@ -76,19 +76,8 @@ class Store:
             run_id = _find(connection, reference)
             # The run is read before its targets, so that a finished one has them all.
             run = connection.execute(select(tables.runs).where(tables.runs.c.id == run_id)).mappings().one()
-            targets: dict[str, dict[str, Any]] = {
-                row["name"]: fields_of(row, "run_id", "position") | {"arms": {}, "suites": [], "deltas": []}
-                for row in _rows(connection, tables.targets, run_id, "position")
-            }
-            for row in _rows(connection, tables.arms, run_id, "role"):
-                if row["target"] in targets:
-                    targets[row["target"]]["arms"][row["role"]] = fields_of(row, "run_id", "target", "role")
-            for table in (tables.suites, tables.deltas):
-                for row in _rows(connection, table, run_id, "position"):
-                    if row["target"] in targets:
-                        part = fields_of(row, "run_id", "target", "position")
-                        targets[row["target"]][table.name].append(part)
-        return RunResult.model_validate(fields_of(run) | {"targets": list(targets.values())})
+            targets = targets_of(connection, [run_id])[run_id]
+        return RunResult.model_validate(fields_of(run) | {"targets": targets})
 
     def progress(self, reference: str) -> RunProgress:
         runs, jobs = tables.runs, tables.jobs
@@ -156,8 +145,28 @@ def stored_sample(row: RowMapping) -> StoredSample:
     return StoredSample(**fields_of(row, "id", "run_id", "step", "text") | {"prompt": row["text"]})
 
 
-def _rows(connection: Connection, table: Table, run_id: str, order: str) -> Sequence[RowMapping]:
-    query = select(table).where(table.c.run_id == run_id).order_by(table.c[order])
+def targets_of(connection: Connection, run_ids: Sequence[str]) -> dict[str, list[TargetResult]]:
+    """By run, in four queries however many there are."""
+    targets: dict[tuple[str, str], dict[str, Any]] = {
+        (row["run_id"], row["name"]): fields_of(row, "run_id", "position")
+        | {"arms": {}, "suites": [], "deltas": []}
+        for row in _rows(connection, tables.targets, run_ids, "position")
+    }
+    for row in _rows(connection, tables.arms, run_ids, "role"):
+        if target := targets.get((row["run_id"], row["target"])):
+            target["arms"][row["role"]] = fields_of(row, "run_id", "target", "role")
+    for table in (tables.suites, tables.deltas):
+        for row in _rows(connection, table, run_ids, "position"):
+            if target := targets.get((row["run_id"], row["target"])):
+                target[table.name].append(fields_of(row, "run_id", "target", "position"))
+    found: dict[str, list[TargetResult]] = {run_id: [] for run_id in run_ids}
+    for (run_id, _), fields in targets.items():
+        found[run_id].append(TargetResult.model_validate(fields))
+    return found
+
+
+def _rows(connection: Connection, table: Table, run_ids: Sequence[str], order: str) -> Sequence[RowMapping]:
+    query = select(table).where(table.c.run_id.in_(run_ids)).order_by(table.c[order])
     return connection.execute(query).mappings().all()
 
 

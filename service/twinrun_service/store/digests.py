@@ -1,0 +1,72 @@
+"""What the pages show of many runs at once, each in a fixed number of queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Engine, ScalarSelect, select
+
+from twinrun.results import RunResult, RunSummary, TargetResult
+from twinrun.verdicts import Verdict
+from twinrun_service.store import tables
+from twinrun_service.store.claims import OPEN
+from twinrun_service.store.rows import fields_of
+from twinrun_service.store.runs import RunProgress, targets_of
+
+_runs, _jobs, _targets = tables.runs, tables.jobs, tables.targets
+_SUMMARY = [_runs.c[name] for name in RunSummary.model_fields]
+
+
+@dataclass(frozen=True)
+class Digests:
+    engine: Engine
+
+    def under_way(self, limit: int) -> list[tuple[RunSummary, RunProgress]]:
+        """Those that run, then the queue in its order."""
+        query = select(*_SUMMARY, _jobs.c.progress).join(_jobs).where(_runs.c.status.in_(OPEN))
+        query = query.order_by(_runs.c.status == "queued", _runs.c.created_at).limit(limit)
+        with self.engine.connect() as connection:
+            rows = connection.execute(query).mappings().all()
+        return [
+            (
+                RunSummary(**fields_of(row, "progress")),
+                RunProgress(status=row["status"], **row["progress"] or {}),
+            )
+            for row in rows
+        ]
+
+    def unscheduled(self, verdicts: Sequence[Verdict], since: datetime, limit: int) -> list[RunSummary]:
+        """The latest first."""
+        where = _runs.c.schedule.is_(None), _runs.c.verdict.in_(verdicts), _runs.c.created_at >= since
+        query = select(*_SUMMARY).where(*where).order_by(_runs.c.created_at.desc()).limit(limit)
+        with self.engine.connect() as connection:
+            return [RunSummary(**fields_of(row)) for row in connection.execute(query).mappings()]
+
+    def targets(self, runs: Sequence[RunSummary]) -> dict[str, list[TargetResult]]:
+        with self.engine.connect() as connection:
+            return targets_of(connection, [run.id for run in runs])
+
+    def last_tests(self, fixes: Sequence[str]) -> dict[str, RunResult]:
+        """By fix, its last run that could have shown whether it is needed."""
+        query = select(_runs).where(_runs.c.id.in_([_last_test(fix) for fix in fixes]))
+        with self.engine.connect() as connection:
+            rows = connection.execute(query).mappings().all()
+            targets = targets_of(connection, [row["id"] for row in rows])
+        return {row["fix"]: RunResult(**fields_of(row), targets=targets[row["id"]]) for row in rows}
+
+    def is_repeatable(self, run_id: str) -> bool:
+        """The service has no order for a run of the command line."""
+        query = select(_jobs.c.order.is_not(None)).where(_jobs.c.run_id == run_id)
+        with self.engine.connect() as connection:
+            return bool(connection.scalar(query))
+
+
+def _last_test(fix: str) -> ScalarSelect[str]:
+    """Stock against stock is no test of a fix, and nor are controls that it left unharmed."""
+    run = _runs.alias()
+    meant = select(_targets.c.name).where(
+        _targets.c.run_id == run.c.id, ~_targets.c.body["control"].as_boolean()
+    )
+    tests = (run.c.verdict != Verdict.NO_HARM) | meant.exists()
+    query = select(run.c.id).where(run.c.fix == fix, run.c.verdict.is_not(None), ~run.c.null, tests)
+    return query.order_by(run.c.created_at.desc()).limit(1).scalar_subquery()

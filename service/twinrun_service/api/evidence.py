@@ -12,7 +12,7 @@ from twinrun.results import Role
 from twinrun.text import MIB
 from twinrun.values import Value
 from twinrun_service.answers import Answers, Change, answers, find_suite, questions
-from twinrun_service.api.shapes import Limit, Offset, Service
+from twinrun_service.api.shapes import Limit, Offset, Service, not_json
 from twinrun_service.errors import NotFound
 from twinrun_service.store import Store, StoredSample
 
@@ -99,11 +99,7 @@ def list_artifacts(id: str, service: Service) -> Artifacts:
     )
 
 
-@router.get(
-    "/artifacts/{path:path}",
-    response_class=Response,
-    responses={200: {"content": {kind: {} for kind in _TYPES}}},
-)
+@router.get("/artifacts/{path:path}", **not_json(*_TYPES))
 def get_artifact(id: str, path: str, service: Service) -> Response:
     """A start's `log`, as far as it is written, or a sample's `detail.clip`, which takes range requests."""
     file = artifact(service.settings.artifacts_of(Store(service.engine).find(id)), path)

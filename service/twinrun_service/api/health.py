@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
-from twinrun_service.api.shapes import Service
+from twinrun_service.api.shapes import Service, not_json
 from twinrun_service.queue import Queue
 from twinrun_service.store.fleet import Fleet
 from twinrun_service.store.nights import Nights
@@ -33,9 +33,9 @@ def get_health(service: Service) -> Health:
     return Health(workers=Workers(service.engine).taking_runs())
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
-def get_metrics(service: Service) -> bytes:
-    return generate_latest(_Stored(service))
+@router.get("/metrics", **not_json("text/plain"))
+def get_metrics(service: Service) -> PlainTextResponse:
+    return PlainTextResponse(generate_latest(_Stored(service)))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response
 
 from twinrun.values import Value
-from twinrun_service.api.shapes import Moment, Service
+from twinrun_service.api.shapes import Moment, Service, not_json
 from twinrun_service.store.runs import RunFilter
 from twinrun_service.store.trends import Point, points
 
@@ -18,10 +18,6 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 class History(Value):
     points: list[Point]
-
-
-class _Csv(Response):
-    media_type = "text/csv"
 
 
 def _points(
@@ -45,12 +41,13 @@ def get_history(found: Annotated[list[Point], Depends(_points)]) -> History:
     return History(points=found)
 
 
-@router.get("/history.csv", response_class=_Csv)
+@router.get("/history.csv", **not_json("text/csv"))
 def get_history_csv(found: Annotated[list[Point], Depends(_points)]) -> Response:
     text = io.StringIO()
     rows = (map(_cell, point.model_dump(mode="json").values()) for point in found)
     csv.writer(text).writerows([Point.model_fields, *rows])
-    return _Csv(text.getvalue(), headers={"Content-Disposition": 'attachment; filename="history.csv"'})
+    headers = {"Content-Disposition": 'attachment; filename="history.csv"'}
+    return Response(text.getvalue(), headers=headers, media_type="text/csv")
 
 
 def _cell(value: object) -> object:

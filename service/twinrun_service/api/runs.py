@@ -11,7 +11,7 @@ from twinrun.values import Value
 from twinrun.verdicts import Verdict
 from twinrun_service.admission import admit
 from twinrun_service.answers import comment
-from twinrun_service.api.shapes import NEEDS_TOKEN, Limit, Moment, Service, refusals
+from twinrun_service.api.shapes import NEEDS_TOKEN, Limit, Moment, Service, not_json, refusals
 from twinrun_service.errors import Conflict
 from twinrun_service.orders import Submission
 from twinrun_service.queue import Queue
@@ -87,11 +87,11 @@ def list_deltas(id: str, service: Service) -> Deltas:
     return Deltas(deltas=[TargetDelta(target=t.name, **d.model_dump()) for t in targets for d in t.deltas])
 
 
-@router.get("/{id}/comment", response_class=PlainTextResponse)
-def get_comment(id: str, service: Service) -> str:
+@router.get("/{id}/comment", **not_json("text/plain"))
+def get_comment(id: str, service: Service) -> Response:
     """Markdown for a pull request."""
     store = Store(service.engine)
-    return comment(store, store.run(id))
+    return PlainTextResponse(comment(store, store.run(id)))
 
 
 @router.post("/{id}/cancel", dependencies=NEEDS_TOKEN, responses=refusals(409))

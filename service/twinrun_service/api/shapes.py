@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import Depends, Query, Request, Security
+from fastapi import Depends, Query, Request, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
@@ -17,6 +17,11 @@ class Refusal(Value):
 
 def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
     return {code: {"model": Refusal} for code in codes}
+
+
+def not_json(*media_types: str) -> dict[str, Any]:
+    """The options of a route whose answer is not JSON, though its refusals are."""
+    return {"response_class": Response, "responses": {200: {"content": {kind: {} for kind in media_types}}}}
 
 
 def _queue(request: Request) -> Queue:

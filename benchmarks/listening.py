@@ -122,8 +122,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tuning", action="store_true", help="the voice on which limits may be set")
+    parser.add_argument("--takes", type=int, choices=range(1, 5), default=4, help="of 10 sound clips each")
     args = parser.parse_args()
-    clips = score(list(tuning_cases() if args.tuning else held_out_cases()), args.folder)
+    clips = score(list(tuning_cases() if args.tuning else held_out_cases(args.takes)), args.folder)
     sys.exit(0 if report(clips) else 1)
 
 

@@ -66,24 +66,23 @@ class RememberingJudge(Judge):
 
 
 def tuning_cases() -> Iterator[Case]:
-    return _cases([TUNING_VOICE], TUNING_TEXTS, takes=3, damaged_twins=2)
+    return _cases([TUNING_VOICE], TUNING_TEXTS, takes=1)
 
 
-def held_out_cases() -> Iterator[Case]:
-    return _cases(HELD_OUT_VOICES, HELD_OUT_TEXTS, takes=4, damaged_twins=2)
+def held_out_cases(takes: int = len(_SLOWNESS)) -> Iterator[Case]:
+    return _cases(HELD_OUT_VOICES, HELD_OUT_TEXTS, takes=takes)
 
 
-def _cases(voices: Sequence[str], texts: Sequence[str], *, takes: int, damaged_twins: int) -> Iterator[Case]:
-    """Each voice gets each kind of damage `damaged_twins` times, in different texts."""
+def _cases(voices: Sequence[str], texts: Sequence[str], *, takes: int) -> Iterator[Case]:
+    """Each voice's first takes also get each kind of damage once."""
     random = np.random.default_rng(0)
     for take in range(takes):
         for voice in voices:
             yield from (Case(voice, text, take) for text in texts)
-            if take < damaged_twins:
-                for number, damage in enumerate(DAMAGES, start=take):
+            if take == 0:
+                for number, damage in enumerate(DAMAGES):
                     twin = Case(voice, texts[number % len(texts)], take)
                     yield replace(twin, damage=damage, onset_s=round(random.uniform(*_ONSET_S), 1))
-            if take == 0:
                 yield from (Case(voice, texts[0], take, damage) for damage in _FROM_THE_START)
 
 

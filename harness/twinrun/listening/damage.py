@@ -13,17 +13,18 @@ from twinrun.listening.results import Kind
 
 _OPENING_WINDOWS = 6
 _SILENT_SHARE = 0.9
-_LOWEST_QUALITY = 2.8
-_QUALITY_DROP = 0.5
+_LOWEST_QUALITY = 3.0
+_QUALITY_DROP = 0.45
 _FLATNESS = 0.2
 _REPETITION = 0.7
 _REPEATED_WORDS = 0.6
 _ERROR_RATE = 0.55
-_CONFIDENCE = -1.0
+_LOWEST_CONFIDENCE = -1.0
+_CONFIDENCE_DROP = 0.45
 _FADE_DB = 10.0
-_SPEED_UP = 0.3
-# Damage that comes on slowly began where it first stood this far out.
-_FIRST_SIGN = 0.35
+_SPEED_UP = 0.25
+# Damage that comes on slowly began where it first had this severity, which sound windows seldom reach.
+_FIRST_SIGN = {"quality": 0.65, "words": 0.65, "level": 0.3, "pace": 0.5}
 _RAMP_WINDOWS = 4
 
 
@@ -61,6 +62,7 @@ class _Opening:
 
     quality: float
     level_db: float
+    confidence: float
     pace: float | None
 
 
@@ -84,6 +86,7 @@ def _opening(windows: Sequence[Evidence]) -> _Opening:
     return _Opening(
         quality=median(window.sound.quality for window in first),
         level_db=median(window.sound.level_db for window in first),
+        confidence=median(window.confidence or 0 for window in first),
         pace=median(paces) if len(paces) >= _OPENING_WINDOWS // 2 else None,
     )
 
@@ -95,18 +98,20 @@ def _severities(window: Evidence, opening: _Opening) -> dict[str, float]:
     too_poor = sound.quality <= _LOWEST_QUALITY
     return {
         "quality": max((opening.quality - sound.quality) / _QUALITY_DROP, float(too_poor)),
-        "words": _misreading(window),
+        "words": _misreading(window, opening),
         "level": (opening.level_db - sound.level_db) / _FADE_DB,
         "pace": (window.pace / opening.pace - 1) / _SPEED_UP if window.pace and opening.pace else 0,
     }
 
 
-def _misreading(window: Evidence) -> float:
+def _misreading(window: Evidence, opening: _Opening) -> float:
     if not window.words:
         return float(window.sound.silent_share < 0.5)
     if window.has_text:
         return (window.error_rate or 0) / _ERROR_RATE
-    return max((window.confidence or 0) / _CONFIDENCE, float(_loops(window)))
+    confidence = window.confidence or 0
+    beyond_doubt = confidence <= _LOWEST_CONFIDENCE or _loops(window)
+    return max((opening.confidence - confidence) / _CONFIDENCE_DROP, float(beyond_doubt))
 
 
 def _loops(window: Evidence) -> bool:
@@ -153,7 +158,8 @@ def _stretch(
     check = max(severities[run[0]], key=severities[run[0]].__getitem__)
     first = run[0]
     while (
-        first > max(earliest, run[0] - _RAMP_WINDOWS) and severities[first - 1].get(check, 0) >= _FIRST_SIGN
+        first > max(earliest, run[0] - _RAMP_WINDOWS)
+        and severities[first - 1].get(check, 0) >= _FIRST_SIGN[check]
     ):
         first -= 1
     return Stretch(max(found, key=found.count), first, run[-1])

@@ -191,5 +191,5 @@ def test_a_data_set_in_the_hubs_layout_becomes_a_folder(folder, tmp_path):
         ("One two.", 40),
         ("Three.", 40),
     ]
-    with pytest.raises(BadInput, match="neither a folder nor a data set"):
+    with pytest.raises(BadInput, match="is no data set"):
         download(str(source), 2, copy, print)

@@ -5,6 +5,7 @@ import json
 import sys
 import types
 from pathlib import Path
+from unittest.mock import MagicMock
 
 package, exchanges = Path(sys.argv[1]), json.load(sys.stdin)
 # The packages' own `__init__` would load the whole engine.
@@ -12,6 +13,8 @@ for name in ("", "entrypoints", "entrypoints/openai", "entrypoints/openai/protoc
     module = types.ModuleType(f"vllm_omni/{name}".rstrip("/").replace("/", "."))
     module.__path__ = [str(package / name)]
     sys.modules[module.__name__] = module
+# vLLM 0.18 imports this reader of a checkpoint format, which later releases no longer need.
+sys.modules.update(dict.fromkeys(["gguf", "gguf.constants", "gguf.quants"], MagicMock()))
 audio = importlib.import_module("vllm_omni.entrypoints.openai.protocol.audio")
 chat = importlib.import_module("vllm_omni.entrypoints.openai.protocol.chat_completion")
 ChatRequest = importlib.import_module(

@@ -95,7 +95,7 @@ def _rows(data: str, count: int) -> list[tuple[bytes, str]]:
         return [(content(row[audio]), str(row[text])) for row in itertools.islice(spoken, count)]
     except (DatasetNotFoundError, ValueError, RuntimeError) as error:
         raise BadInput(
-            f"{data} is neither a folder nor a data set, given as OWNER/NAME:SUBSET:SPLIT: {_first_line(error)}."
+            f"{data} is no data set, given as OWNER/NAME:SUBSET:SPLIT: {_first_line(error)}."
         ) from error
     except (OSError, httpx2.HTTPError) as error:
         raise Unreachable(

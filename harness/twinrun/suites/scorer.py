@@ -1,6 +1,7 @@
 """Listen to clips on the spare cores, while the server makes more."""
 
 import os
+import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from twinrun.listening import Judge, Listening, listen
 
-# Each holds the models' working memory.
+# Each has its own copy of the models, since one Whisper decodes for one thread at a time.
 _MOST_LISTENERS = 8
 _HEED_EVERY_S = 1.0
 
@@ -25,8 +26,10 @@ class Job:
 class Scorer:
     """A clip that both arms made alike is heard once."""
 
-    def __init__(self, judge: Judge, language: str | None) -> None:
-        self._judge, self._language = judge, language
+    def __init__(self, judge: Judge, another: Callable[[], Judge], language: str | None) -> None:
+        self._another, self._language = another, language
+        self._idle: queue.SimpleQueue[Judge] = queue.SimpleQueue()
+        self._idle.put(judge)
         self._started: dict[Job, Future[Listening]] = {}
 
     @contextmanager
@@ -52,7 +55,14 @@ class Scorer:
         return {job: self._started[job].result() for job in jobs}
 
     def _listen(self, job: Job) -> Listening:
+        try:
+            judge = self._idle.get_nowait()
+        except queue.Empty:
+            judge = self._another()
         text = job.text.strip() or None
-        return listen(
-            job.clip, self._judge, text=text, language=self._language, capped=job.capped, seams=job.seams
-        )
+        try:
+            return listen(
+                job.clip, judge, text=text, language=self._language, capped=job.capped, seams=job.seams
+            )
+        finally:
+            self._idle.put(judge)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, cast
 
 from pydantic import JsonValue
@@ -57,10 +58,11 @@ class Speech:
             Metric(name="late_quality", primary=True, tolerance=spec.tolerance or _TOLERANCE_MOS, unit="MOS"),
         ]
         language = spec.language or (None if spec.data else "en")
-        judge = open_judge(workplace.whisper, workplace.cache, say)
+        another = partial(open_judge, workplace.whisper, workplace.cache, say)
+        judge = another()
         if language:
             judge.check_language(language)
-        self._scorer = Scorer(judge, language)
+        self._scorer = Scorer(judge, another, language)
         self.protocol: Mapping[str, JsonValue] = {
             "source": spec.data or scripts.SOURCE,
             "sha256": hashlib.sha256(json.dumps(self._scripts).encode()).hexdigest(),

@@ -30,7 +30,7 @@ def measures(words=WORDS, changed=None, clicks=(), space=" "):
             for start, end in zip(starts, [*starts[1:], duration_s], strict=True)
         ],
         words=[Word(space + word, (at + 0.9) / 3, -0.1) for at, word in enumerate(words) if word],
-        clicks=[(second, 10) for second in clicks],
+        clicks=list(clicks),
         judge=JUDGE,
     )
 

@@ -120,7 +120,7 @@ def _faults(
     faults = [_lasting(stretch, sounds, reading) for stretch in stretches]
     # Damage clicks and leaves text unread, which is no second fault.
     damaged = [(sounds[stretch.first].start_s, sounds[stretch.last].end_s) for stretch in stretches]
-    clicks = [click for click in measures.clicks if not _within(click[0], damaged)]
+    clicks = [click for click in measures.clicks if not _within(click, damaged)]
     others = [seam_fault(clicks, seams, measures.duration_s)]
     if reading:
         others += _skips(reading) + ([] if capped else [_truncation(reading, measures.duration_s)])

@@ -39,8 +39,8 @@ class Measures(Value):
     language: str | None
     sounds: list[Sound]
     words: list[Word]
-    clicks: list[tuple[float, float]]
-    """The second and the strength of each."""
+    clicks: list[float]
+    """In seconds."""
     judge: JudgeRecord
 
 
@@ -62,9 +62,7 @@ def measure(clip: Clip, judge: Judge, language: str | None) -> Measures:
         sounds=[_sound(samples, start, end, judge) for start, end in windows],
         words=_transcribe(samples, passages, judge, language) if language else [],
         clicks=[
-            (start / RATE + second, strength)
-            for start, end in windows
-            for second, strength in signals.clicks(samples[start:end])
+            start / RATE + second for start, end in windows for second in signals.clicks(samples[start:end])
         ],
         judge=judge.record,
     )

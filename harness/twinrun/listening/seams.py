@@ -4,26 +4,24 @@ Neither model hears 23 ms cut from every seam. Speech has clicks of its own, but
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from scipy.stats import binom
 
 from twinrun.listening.results import Fault
 
-_CLICK = 2.0
-_SLACK_S = 0.0016  # A click is timed to the millisecond.
+_SLACK_S = 0.0008
 _PERIOD_S = (0.15, 6.0)
-_BEATS = 8
-_MISSED_BEATS = 4  # A cut in a pause, or in a hiss, leaves no click.
+_BEATS = 6
+_MISSED_BEATS = 8  # Half of all cuts leave no click: those in a pause or a hiss.
+_CHAINS_COMPARED = 12
 _CHANCE = 1e-6
 _FEWEST_SEAMS = 4
 
 
-def seam_fault(
-    clicks: Sequence[tuple[float, float]], seams: Sequence[float], duration_s: float
-) -> Fault | None:
-    seconds = [second for second, strength in clicks if strength >= _CLICK]
-    return _at_seams(seconds, sorted(seams), duration_s) or _on_a_beat(seconds)
+def seam_fault(clicks: list[float], seams: Sequence[float], duration_s: float) -> Fault | None:
+    return _at_seams(clicks, sorted(seams), duration_s) or _on_a_beat(clicks)
 
 
 def _at_seams(clicks: list[float], seams: list[float], duration_s: float) -> Fault | None:
@@ -50,38 +48,35 @@ def _at_seams(clicks: list[float], seams: list[float], duration_s: float) -> Fau
 
 
 def _on_a_beat(clicks: list[float]) -> Fault | None:
+    # The first chain may have caught only every second beat.
+    chains = list(islice(_chains(clicks), _CHAINS_COMPARED))
+    if not chains:
+        return None
+    beats, period = max(chains, key=lambda chain: len(chain[0]))
+    message = f"The waveform breaks on a beat of {period:.2f} s, like a stream with cut seams."
+    return Fault(kind="seam_cuts", onset_s=round(min(beats), 1), message=message)
+
+
+def _chains(clicks: list[float]) -> Iterator[tuple[list[float], float]]:
+    """Clicks that keep to the time between two of them, and that time."""
     shortest, longest = _PERIOD_S
     for first in clicks:
         for second in clicks[bisect_left(clicks, first + shortest) : bisect_left(clicks, first + longest)]:
-            if period := _period(clicks, first, second):
-                start = _first_beat(clicks, first, period)
-                message = f"The waveform breaks on a beat of {period:.2f} s, like a stream with cut seams."
-                return Fault(kind="seam_cuts", onset_s=round(start, 1), message=message)
-    return None
+            later, period = _keeping_time(clicks, first, second - first)
+            if len(later) >= _BEATS - 1:
+                earlier, _ = _keeping_time(clicks, first, -period)
+                yield [*earlier, first, *later], period
 
 
-def _period(clicks: list[float], first: float, last: float) -> float | None:
-    """The time between two clicks, if the following ones keep to it."""
-    periods = 1
-    for _ in range(_BEATS - 2):
-        period = (last - first) / periods
-        if not (found := _next_beat(clicks, last, period)):
-            return None
-        last, periods = found[0], periods + found[1]
-    return (last - first) / periods
-
-
-def _first_beat(clicks: list[float], beat: float, period: float) -> float:
-    while found := _next_beat(clicks, beat, -period):
-        beat = found[0]
-    return beat
-
-
-def _next_beat(clicks: list[float], beat: float, period: float) -> tuple[float, int] | None:
-    for periods in range(1, _MISSED_BEATS + 2):
-        if (click := _click_at(clicks, beat + periods * period)) is not None:
-            return click, periods
-    return None
+def _keeping_time(clicks: list[float], first: float, period: float) -> tuple[list[float], float]:
+    """The clicks on the beats after `first`, each of which makes the period more exact."""
+    found: list[float] = []
+    beat = last_hit = 0
+    while (beat := beat + 1) <= last_hit + _MISSED_BEATS + 1:
+        if (click := _click_at(clicks, first + beat * period)) is not None:
+            found.append(click)
+            last_hit, period = beat, (click - first) / beat
+    return found, period
 
 
 def _click_at(clicks: list[float], second: float) -> float | None:

@@ -1,7 +1,6 @@
 """What can be measured in the samples of a few seconds with no model."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft, ndimage, signal
 
@@ -13,8 +12,8 @@ _PAUSE_DB = 35.0  # Below the loud parts.
 _NORMAL_DB = -18.0
 _SPEECH_BINS = slice(2, 76)  # 100 to 3,800 Hz, which a telephone's rate also has.
 _LOOP_FRAMES = (15, 500)  # Periods of 0.3 to 10 s.
-_PREDICTOR_ORDER = 16
-_WEAKEST_CLICK = 2.0
+_WEAKEST_CLICK = 1.6
+_CLICK_FRAME = 512
 _MILLISECOND = RATE // 1000
 
 
@@ -70,34 +69,29 @@ def repetition(samples: Samples, before: Samples) -> float:
     return float(np.clip(correlations[:-shortest].max(), 0, 1))
 
 
-def clicks(samples: Samples) -> list[tuple[float, float]]:
-    """The second of each break in the waveform, and how many times it stands above what is around it.
-
-    A break is what linear prediction cannot foresee. So are the pulses of a voice, but they have neighbours.
-    """
+def clicks(samples: Samples) -> list[float]:
+    """The second of each jump in the waveform. The pulses of a voice are jumps too, but have neighbours."""
     if len(samples) < 10 * _FRAME:
         return []
-    residual = np.abs(_unforeseen(samples))
-    peaks = residual[: len(residual) // _MILLISECOND * _MILLISECOND].reshape(-1, _MILLISECOND).max(axis=1)
+    jumps = _jumps(samples)[: len(samples) // _MILLISECOND * _MILLISECOND].reshape(-1, _MILLISECOND)
+    peaks = jumps.max(axis=1)
     # From 2 to 20 ms on either side.
     around = ndimage.maximum_filter(peaks, footprint=np.abs(np.arange(-20, 21)) >= 2)
-    strengths = peaks / np.maximum(around, 10 ** ((level_db(samples) - 60) / 20) + 1e-5)
-    found, _ = signal.find_peaks(strengths, height=_WEAKEST_CLICK)
-    return [((int(at) + 0.5) / 1000, float(strengths[at])) for at in found if at > 20]
+    found, _ = signal.find_peaks(peaks / (around + 1e-12), height=_WEAKEST_CLICK)
+    heard = np.append(sounding(samples), False)[found * _MILLISECOND // _FRAME]
+    inside = (found > 20) & (found < len(peaks) - 20)
+    return [float(at * _MILLISECOND + jumps[at].argmax()) / RATE for at in found[heard & inside]]
 
 
-def _unforeseen(samples: Samples) -> NDArray[np.float64]:
-    order = _PREDICTOR_ORDER
-    padded = np.pad(samples.astype(np.float64), _FRAME)
-    count = len(samples) // _FRAME
-    spans = sliding_window_view(padded, 2 * _FRAME)[_FRAME // 2 :: _FRAME][:count] * np.hanning(2 * _FRAME)
-    lags = fft.irfft(np.abs(fft.rfft(spans, 4 * _FRAME)) ** 2)[:, : order + 1]
-    lags[:, 0] = lags[:, 0] * (1 + 1e-6) + 1e-12
-    toeplitz = np.abs(np.subtract.outer(np.arange(order), np.arange(order)))
-    weights = np.linalg.solve(lags[:, toeplitz], lags[:, 1:, None])[:, :, 0]
-    past = sliding_window_view(padded, order)[_FRAME - order :][: count * _FRAME, ::-1]
-    foreseen = np.einsum("fso,fo->fs", past.reshape(count, _FRAME, order), weights)
-    return np.asarray(samples[: count * _FRAME] - foreseen.ravel())
+def _jumps(samples: Samples) -> NDArray[np.float64]:
+    """A filter matched to a step: it listens where the speech around is weak, and a step is strong."""
+    frames = dict(nperseg=_CLICK_FRAME, noverlap=_CLICK_FRAME * 3 // 4)
+    cycles, _, spectra = signal.stft(samples.astype(np.float64), **frames)
+    speech = ndimage.uniform_filter1d(np.abs(spectra) ** 2, 5, axis=1).clip(1e-12)
+    # Resampling has removed what was just under half the rate.
+    step = (cycles < 0.47) / np.maximum(cycles, 0.02)
+    _, filtered = signal.istft(spectra * step[:, None] / (speech + 1e-6 * speech.mean(axis=0)), **frames)
+    return np.abs(signal.hilbert(filtered, fft.next_fast_len(len(filtered))))[: len(samples)]
 
 
 def _frames(samples: Samples) -> Samples:

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.stats import beta
 
 from benchmarks.listening_clips import Case, RememberingJudge, held_out_cases, measured, tuning_cases
+from benchmarks.listening_runs import RUNS, alarm_rate
 from benchmarks.speech_damage import CHUNK, DAMAGES, LOST
 from benchmarks.voices import RATE
 from twinrun.listening import FALSE_ALARM_RATE, Listening
@@ -118,6 +119,20 @@ def report(clips: Sequence[Scored]) -> bool:
     return in_time >= 0.95 * len(harmed) and alarms <= len(sound) / 40
 
 
+def report_runs(clips: Sequence[Scored]) -> None:
+    by_voice: dict[str, tuple[list[Listening], list[Listening]]] = {}
+    for clip in clips:
+        by_voice.setdefault(clip.case.voice, ([], []))[bool(clip.case.damage)].append(clip.found)
+    voices = list(by_voice.values())
+    print(f"Of {RUNS:,} runs, the share with an alarm when:")
+    print(f"- both arms are sound: {alarm_rate(voices, 0):.2%}")
+    print(
+        f"- and {FALSE_ALARM_RATE} of clips are flagged: {alarm_rate(voices, 0, flagged=FALSE_ALARM_RATE):.2%}"
+    )
+    for label, share in (("a third", 1 / 3), ("half", 1 / 2)):
+        print(f"- {label} of the clips after decay: {alarm_rate(voices, share):.2%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -125,7 +140,9 @@ def main() -> None:
     parser.add_argument("--takes", type=int, choices=range(1, 5), default=4, help="of 10 sound clips each")
     args = parser.parse_args()
     clips = score(list(tuning_cases() if args.tuning else held_out_cases(args.takes)), args.folder)
-    sys.exit(0 if report(clips) else 1)
+    met = report(clips)
+    report_runs(clips)
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

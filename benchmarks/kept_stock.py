@@ -3,7 +3,7 @@
 Many patches share one stock arm in a benchmark, and starting it for each would double the time.
 """
 
-import math
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -101,7 +101,7 @@ class _Replayed:
 class _KeptArm(Arm):
     def serve(self, ask: Callable[[Client], Failure | None]) -> None:
         # Its answers cost nothing, so it gives them all in advance, as a stock arm on a GPU does.
-        self.start_s = math.inf
+        self.start_s = sys.float_info.max
         if failure := ask(_NO_SERVER):
             raise Inconclusive(f"The stock arm fails: {failure}")
         self.attempts.append(Attempt(number=self.attempt_number))

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PARALLEL ?= --numprocesses 3 --dist loadgroup
 
 .PHONY: demo test test-fast test-releases lint lock
 
@@ -8,10 +9,10 @@ demo: $(READY)
 	$(BIN)/twinrun demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-fast: $(READY)
-	$(BIN)/pytest -m "not docker and not vllm and not releases"
+	$(BIN)/pytest $(PARALLEL) -m "not docker and not vllm and not slow and not releases"
 
 test-releases: $(READY)
 	$(BIN)/pytest -m releases

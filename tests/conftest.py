@@ -88,3 +88,12 @@ def suites_for(specs, gsm8k_dir):
     from twinrun_service.settings import Settings
 
     return build_suites(specs, replace(workplace_for(Settings(), "tests"), gsm8k_dir=gsm8k_dir), print)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process. So do all that start real vLLM, so that no two run at once."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("vllm" if item.get_closest_marker("vllm") else item.path.stem)
+        )

@@ -26,11 +26,12 @@ from twinrun_service.store.database import connect
 TOKEN = "a-token-for-the-tests"
 
 
-def eventually(holds, seconds=180):
-    deadline = time.monotonic() + seconds
+def eventually(holds, seconds=300):
+    began = time.monotonic()
     while not (found := holds()):
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.1)
+        assert time.monotonic() - began < seconds, "it never came about"
+        # Asking a service costs it CPU time, so a long wait asks less often.
+        time.sleep(min(0.1 + (time.monotonic() - began) / 100, 2))
     return found
 
 
@@ -139,8 +140,8 @@ class Service:
     def progress(self, run_id):
         return self.get(f"runs/{run_id}/progress")
 
-    def ended(self, run_id):
-        eventually(lambda: self.progress(run_id)["status"] in ("finished", "cancelled"))
+    def ended(self, run_id, seconds=600):
+        eventually(lambda: self.progress(run_id)["status"] in ("finished", "cancelled"), seconds)
         return self.get(f"runs/{run_id}")
 
     def sql(self, query, **values):

@@ -37,6 +37,18 @@ def test_a_post_ends_in_a_verdict_from_containers(docker_service, database_url):
     assert not any(secret.encode() in data for secret in (TOKEN, "hunter2") for data in written)
 
 
+@pytest.mark.docker
+@pytest.mark.vllm
+def test_a_post_proves_a_real_fix_on_real_vllm(docker_service):
+    docker_service.serve()
+    reply = docker_service.api.post(
+        "runs", json={"fix": "qwen3-omni-lm-head-prefix", "targets": ["miniature"]}
+    )
+    run = docker_service.ended(reply.json()["id"], seconds=3600)
+    assert run["verdict"] == "fixed"
+    assert "(1024) must match" in run["targets"][0]["arms"]["before"]["diagnosis"]["line"]
+
+
 def test_a_ci_job_is_one_line(service):
     service.set(api_token=None)
     service.serve()

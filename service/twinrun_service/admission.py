@@ -10,7 +10,8 @@ from twinrun.runs.request import Request
 from twinrun_service.errors import Forbidden
 from twinrun_service.settings import Settings
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+# A data set's name may end in its subset and split.
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*(:[\w.-]*){0,2})?", re.ASCII)
 _SUITE_NAME = re.compile(r"[\w-]+(\.\d+\w*)*", re.ASCII)
 
 

@@ -18,8 +18,8 @@ from twinrun_service.store import Store, StoredSample
 
 router = APIRouter(prefix="/runs/{id}", tags=["evidence"])
 
-_AUDIO = {".wav": "audio/wav", ".flac": "audio/flac", ".ogg": "audio/ogg", ".mp3": "audio/mpeg"}
-_TYPES = ("text/plain", "application/octet-stream", *_AUDIO.values())
+AUDIO_TYPES = {".wav": "audio/wav", ".flac": "audio/flac", ".ogg": "audio/ogg", ".mp3": "audio/mpeg"}
+_TYPES = ("text/plain", "application/octet-stream", *AUDIO_TYPES.values())
 
 
 class Samples(Value):
@@ -105,7 +105,7 @@ def get_artifact(id: str, path: str, service: Service) -> Response:
     file = artifact(service.settings.artifacts_of(Store(service.engine).find(id)), path)
     if file.suffix == ".log":
         return StreamingResponse(_so_far(file), media_type="text/plain")
-    return FileResponse(file, media_type=_AUDIO.get(file.suffix, "application/octet-stream"))
+    return FileResponse(file, media_type=AUDIO_TYPES.get(file.suffix, "application/octet-stream"))
 
 
 def artifact(folder: Path, path: str) -> Path:

@@ -7,8 +7,12 @@ from fastapi import Depends, Query, Request, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
+from twinrun.errors import BadInput, TwinrunError
 from twinrun.values import Value
+from twinrun_service.errors import Conflict, Forbidden, NotFound, QueueFull
 from twinrun_service.queue import Queue
+
+_STATUS = {NotFound: 404, Forbidden: 403, Conflict: 409, BadInput: 422, QueueFull: 429, TwinrunError: 502}
 
 
 class Refusal(Value):
@@ -22,6 +26,10 @@ def refusals(*codes: int) -> dict[int | str, dict[str, Any]]:
 def not_json(*media_types: str) -> dict[str, Any]:
     """The options of a route whose answer is not JSON, though its refusals are."""
     return {"response_class": Response, "responses": {200: {"content": {kind: {} for kind in media_types}}}}
+
+
+def status_of(error: TwinrunError) -> int:
+    return next(code for kind, code in _STATUS.items() if isinstance(error, kind))
 
 
 def _queue(request: Request) -> Queue:

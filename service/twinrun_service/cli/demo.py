@@ -1,5 +1,8 @@
 """`twinrun demo`."""
 
+import os
+import shutil
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +12,7 @@ from twinrun.reports import terminal
 from twinrun.verdicts import Verdict
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 from twinrun_service.cli.progress import console_progress
+from twinrun_service.cli.serve import DEFAULT_PORT
 from twinrun_service.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -45,6 +49,12 @@ def demo(
         raise typer.Exit(runs[-1].verdict.exit_code if runs[-1].verdict is Verdict.ERROR else 1)
     console.print(
         f"\nAll as expected. `twinrun show {runs[-1].id} --markdown` prints a pull-request comment."
+    )
+    # `make demo` leaves the command in a virtual environment that is not on the PATH.
+    command = "twinrun" if shutil.which("twinrun") else os.path.relpath(sys.argv[0])
+    console.print(
+        f"To see these runs as pages, run `{command} serve` and open http://127.0.0.1:{DEFAULT_PORT}",
+        soft_wrap=True,
     )
 
 

@@ -1,14 +1,18 @@
 """`twinrun runs` and `twinrun show`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from twinrun.errors import BadInput
 from twinrun.reports import terminal
 from twinrun.results import RunResult
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stdout
+from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stderr, stdout
 from twinrun_service.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from twinrun_service.store import Store
 
 
 def runs(
@@ -33,17 +37,22 @@ def show(
     as_json: JsonFlag = False,
     as_markdown: MarkdownFlag = False,
     samples: Annotated[bool, typer.Option("--samples", help="Print every sample, as JSON lines.")] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page that needs no other file.")
+    ] = None,
 ) -> None:
     """Show one run."""
     from twinrun_service.store import Store, open_database
 
-    require_one_format(as_json, as_markdown, samples)
+    require_one_format(as_json, as_markdown, samples, html is not None)
     settings = load_settings()
     with open_database(settings) as engine:
         run = Store(engine).run(run_id)
         for sample in Store(engine).samples(run.id) if samples else ():
             print_text(sample.model_dump_json())
-    if not samples:
+        if html is not None:
+            _write_report(html, Store(engine), run, settings)
+    if not samples and html is None:
         print_run(run, settings, as_json=as_json, as_markdown=as_markdown)
 
 
@@ -65,3 +74,14 @@ def print_run(
             print_text(comment(Store(engine), run))
     else:
         stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
+
+
+def _write_report(file: Path, store: "Store", run: RunResult, settings: Settings) -> None:
+    from twinrun_service.pages.report import report
+
+    page = report(store, run, settings.artifacts_of(run.id))
+    try:
+        file.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"Cannot write {file}: {error.strerror}.") from error
+    stderr.print(f"Wrote {file}", soft_wrap=True)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Engine, ScalarSelect, select
+from sqlalchemy import Engine, ScalarSelect, Select, select
 
 from twinrun.results import RunResult, RunSummary, TargetResult
 from twinrun.verdicts import Verdict
@@ -35,12 +36,10 @@ class Digests:
             for row in rows
         ]
 
-    def unscheduled(self, verdicts: Sequence[Verdict], since: datetime, limit: int) -> list[RunSummary]:
+    def unscheduled(self, verdicts: Sequence[Verdict], since: datetime, limit: int) -> list[RunResult]:
         """The latest first."""
         where = _runs.c.schedule.is_(None), _runs.c.verdict.in_(verdicts), _runs.c.created_at >= since
-        query = select(*_SUMMARY).where(*where).order_by(_runs.c.created_at.desc()).limit(limit)
-        with self.engine.connect() as connection:
-            return [RunSummary(**fields_of(row)) for row in connection.execute(query).mappings()]
+        return self._in_full(select(_runs).where(*where).order_by(_runs.c.created_at.desc()).limit(limit))
 
     def targets(self, runs: Sequence[RunSummary]) -> dict[str, list[TargetResult]]:
         with self.engine.connect() as connection:
@@ -49,16 +48,19 @@ class Digests:
     def last_tests(self, fixes: Sequence[str]) -> dict[str, RunResult]:
         """By fix, its last run that could have shown whether it is needed."""
         query = select(_runs).where(_runs.c.id.in_([_last_test(fix) for fix in fixes]))
-        with self.engine.connect() as connection:
-            rows = connection.execute(query).mappings().all()
-            targets = targets_of(connection, [row["id"] for row in rows])
-        return {row["fix"]: RunResult(**fields_of(row), targets=targets[row["id"]]) for row in rows}
+        return {str(run.fix): run for run in self._in_full(query)}
 
     def is_repeatable(self, run_id: str) -> bool:
         """The service has no order for a run of the command line."""
         query = select(_jobs.c.order.is_not(None)).where(_jobs.c.run_id == run_id)
         with self.engine.connect() as connection:
             return bool(connection.scalar(query))
+
+    def _in_full(self, query: Select[Any]) -> list[RunResult]:
+        with self.engine.connect() as connection:
+            rows = connection.execute(query).mappings().all()
+            targets = targets_of(connection, [row["id"] for row in rows])
+        return [RunResult(**fields_of(row), targets=targets[row["id"]]) for row in rows]
 
 
 def _last_test(fix: str) -> ScalarSelect[str]:

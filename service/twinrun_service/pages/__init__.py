@@ -1,0 +1,1 @@
+"""The results pages: a module for each kind, rendered on the server."""

@@ -121,6 +121,8 @@ class Node(Value):
             raise ValueError("`tls` is for a tcp:// url")
         if (self.ssh_key or self.ssh_known_hosts) and self.scheme != "ssh":
             raise ValueError("`ssh_key` and `ssh_known_hosts` are for an ssh:// url")
+        if self.network and self.scheme in ("ssh", "tcp"):
+            raise ValueError("`network` is for an engine on the worker's own machine. Leave it out")
         if self.hub_cache and not self.url:
             raise ValueError("`hub_cache` is for a node with a url. On this machine, set HF_HUB_CACHE")
         if twice := _repeated([str(gpu.index) for gpu in self.declared_gpus or []]):

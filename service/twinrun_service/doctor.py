@@ -3,17 +3,15 @@
 import os
 import secrets
 import shutil
-import socket
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import docker
 import httpx2
-from docker.errors import NotFound
 from huggingface_hub import constants as hub
 
 from twinrun.artifacts import write_atomically
@@ -24,6 +22,7 @@ from twinrun.runtimes import containers, mounts
 from twinrun.runtimes.engines import connect, engine_faults
 from twinrun.runtimes.errands import Errands
 from twinrun.runtimes.images import tools_image
+from twinrun.runtimes.networks import require_membership
 from twinrun.values import Value
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database
@@ -180,19 +179,5 @@ def _gpus(found: list[Gpu], declared: list[Gpu] | None = None) -> Check:
 
 
 def _network(engine: docker.DockerClient, name: str) -> Check:
-    try:
-        network = engine.networks.get(name).attrs
-    except NotFound as error:
-        raise NodeFault(f"There is no network {name}. Create it, or leave `network` out.") from error
-    members = [member["IPv4Address"].partition("/")[0] for member in network["Containers"].values()]
-    gateways = [subnet.get("Gateway") for subnet in network["IPAM"]["Config"] or []]
-    if not any(_is_ours(address) for address in (*members, *gateways) if address):
-        raise NodeFault(f"This worker is not on the network {name}. Join it, or leave `network` out.")
+    require_membership(engine, name)
     return Check(name="network", detail=f"This worker is on {name}.")
-
-
-def _is_ours(address: str) -> bool:
-    with suppress(OSError), socket.socket() as probe:
-        probe.bind((address, 0))
-        return True
-    return False

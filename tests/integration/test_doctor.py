@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+from docker.types import IPAMConfig, IPAMPool
 
 from twinrun_service.doctor import examine
 from twinrun_service.settings import Settings
@@ -51,9 +52,11 @@ def test_a_disk_that_fills_up(tmp_path, monkeypatch, hub, gib, status):
 
 @pytest.mark.docker
 def test_each_node_is_examined_from_where_it_stands(twinrun, host, hub):
-    host.engine.networks.create("elsewhere")
+    host.engine.networks.create(
+        "elsewhere", ipam=IPAMConfig(pool_configs=[IPAMPool("198.19.0.0/24", gateway="198.19.0.1")])
+    )
     gpus = [{"name": "H100", "compute_capability": 9.0, "memory_gib": 80}]
-    nodes = [host.node(gpus=gpus), host.node("tls", name="apart", network="elsewhere", gpus=[])]
+    nodes = [host.node(gpus=gpus), host.node("socket", name="apart", network="elsewhere", gpus=[])]
     settings = json.dumps([node.model_dump(mode="json") for node in nodes])
     done = twinrun("doctor", "--json", TWINRUN_NODES=settings, HF_ENDPOINT=hub)
     checks = {(check["node"], check["name"]): check for check in done.json["checks"]}

@@ -92,6 +92,7 @@ def test_what_a_node_lacks_is_left_to_another(host, runtime_on):
     with runtime_on() as (runtime, build):
         for model, message in [
             (f"{host.disk}/absent", "absent does not exist on the node far"),
+            (f"{host.folder}/log/below", "not a directory"),
             ("./relative", "absolute path"),
             (hub.NAME, "cannot download"),
         ]:

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from docker.types import IPAMConfig, IPAMPool
 
 from tests.integration.hosts import accepts, certify, eventually, run
 from tests.unit.test_gpus import REPLY
@@ -52,8 +53,8 @@ def serving(host, tmp_path):
 
 
 def logins(host, parent=None):
-    """The ssh processes that this one has started."""
-    listed = ["pgrep", "-P", str(parent or os.getpid()), "-f", host.address + " echo"]
+    """The ssh processes that this one has started, to the engine's usual socket."""
+    listed = ["pgrep", "-P", str(parent or os.getpid()), "-f", f"docker.sock .* {host.address} echo"]
     return [int(pid) for pid in subprocess.run(listed, capture_output=True).stdout.split()]
 
 
@@ -80,7 +81,6 @@ def test_a_server_answers_many_at_once_and_nobody_else(host, serving, over, monk
         assert mounts == {"/checkpoint": False, "/huggingface": True}
         assert running.api_key not in json.dumps([container.labels, container.attrs["Args"]])
         assert "startup complete" in running.log()
-    assert logins(host) == []
 
 
 def test_a_cut_connection_is_made_again_and_loses_none_of_the_log(host, serving):
@@ -93,7 +93,7 @@ def test_a_cut_connection_is_made_again_and_loses_none_of_the_log(host, serving)
         with pytest.raises(Exception, match="completions"):
             client.complete("1 + 1", max_tokens=4)
         eventually(running.exit_code)
-        assert "EngineDeadError" in running.log()
+        assert "the stand-in was told to crash" in running.log()
 
 
 def test_a_server_that_cannot_be_reached_is_not_blamed(host, serving, monkeypatch):
@@ -171,7 +171,23 @@ def test_a_node_that_refuses_us_or_is_a_stranger_says_what_to_do(host, tmp_path)
     ]:
         with pytest.raises(NodeFault, match=message):
             containers_on(node)
-    assert logins(host) == []
+
+
+def test_one_login_serves_every_question(host):
+    assert containers_on(host.node()) == []
+    [login] = logins(host)
+    assert containers_on(host.node()) == []
+    assert logins(host) == [login]
+
+
+def test_no_arm_starts_on_a_network_that_the_worker_is_not_on(host, serving):
+    pool = IPAMPool("198.19.1.0/24", gateway="198.19.1.1")
+    host.engine.networks.create("apart", ipam=IPAMConfig(pool_configs=[pool]))
+    with (
+        pytest.raises(NodeFault, match="not on the network apart"),
+        serving(host.node("socket", network="apart")),
+    ):
+        pass
 
 
 @pytest.mark.parametrize("over", ["ssh", "tls"])

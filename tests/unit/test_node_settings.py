@@ -42,6 +42,7 @@ def test_the_manual_is_complete_and_its_examples_load(tmp_path):
         ({"url": "ssh://me:hunter2@gpu-1"}, "takes no password"),
         ({"url": "tcp://gpu-1:2375"}, "needs `tls`"),
         ({"url": "ssh://gpu-1", "tls": "certificates"}, "is for a tcp"),
+        ({"url": "ssh://gpu-1", "network": "arms"}, "own machine"),
         ({"ssh_key": "key"}, "are for an ssh"),
         ({"url": "ssh://gpu-1", "hub_cache": "~/hub"}, "absolute path"),
         ({"hub_cache": "/hub"}, "set HF_HUB_CACHE"),

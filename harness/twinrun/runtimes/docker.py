@@ -24,6 +24,7 @@ from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.engines import NodeApi, connect, engine_faults
 from twinrun.runtimes.errands import Errands
 from twinrun.runtimes.images import find_image, tools_image
+from twinrun.runtimes.networks import require_membership
 from twinrun.runtimes.node_disk import NodeDisk
 from twinrun.runtimes.relay import Relay
 from twinrun.runtimes.running import PORT, RunningContainer
@@ -115,6 +116,8 @@ class DockerRuntime:
         options = _options(self._node, launch, api_key, checkpoint)
         with ExitStack() as stack:
             with engine_faults(f"start {launch.build.name}"):
+                if self._node.network:
+                    require_membership(self._engine, self._node.network)
                 image, api, relay = str(launch.build.digest), self._engine.api, None
                 container = stack.enter_context(
                     containers.job_container(self._engine, self._labels, image, job, **options)

@@ -19,7 +19,7 @@ from urllib3.connection import HTTPConnection
 
 from twinrun.errors import BadInput, NodeFault
 from twinrun.nodes import LOCAL, Node
-from twinrun.runtimes.ssh import Tunnel
+from twinrun.runtimes.ssh import tunnel_to
 
 ANSWER_TIMEOUT_S = 20
 # Storage drivers without a native diff walk a whole image to commit a container.
@@ -56,7 +56,7 @@ class NodeApi(docker.APIClient):
 
     def __init__(self, node: Node) -> None:
         self._node, self._address = node, urlsplit(node.url or "")
-        self._tunnel = Tunnel(node) if node.scheme == "ssh" else None
+        self._tunnel = tunnel_to(node) if node.scheme == "ssh" else None
         self._socket = str(self._tunnel.socket) if self._tunnel else self._address.path
         self._tls = _tls_files(node)
         with ExitStack() as stack:
@@ -92,11 +92,6 @@ class NodeApi(docker.APIClient):
         else:
             options["timeout"] = timeout
         return super().send(request, **options)
-
-    def close(self) -> None:
-        super().close()
-        if self._tunnel:
-            self._tunnel.close()
 
     async def dial(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """A bare connection. The SDK's cannot be read and written at once under TLS."""

@@ -142,11 +142,14 @@ class NodeDisk:
                 str(build.digest), do, given, volumes=mounts.hub_cache(self._node), **options
             )
         except NodeFault as error:
-            _, absent, path = str(error).partition("bind source path does not exist: ")
-            if not absent:
+            # A mistyped path must not get the node set aside.
+            _, refused, why = str(error).partition('invalid mount config for type "bind": ')
+            if not refused:
                 raise
+            path = why.removeprefix("bind source path does not exist: ")
+            said = f"{path} does not exist on {self._node.label}" if path != why else why
             raise self._node.lacking(
-                f"{path} does not exist on {self._node.label}. Give a checkpoint folder there, or a hub name."
+                f"{said}. Give a checkpoint folder on the node, or a hub name."
             ) from error
 
 

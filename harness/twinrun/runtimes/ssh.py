@@ -1,5 +1,6 @@
 """A node's Docker socket, forwarded to a private folder of this machine by OpenSSH."""
 
+import atexit
 import subprocess
 import tempfile
 import threading
@@ -14,7 +15,7 @@ _READY = "twinrun-ready"
 _OPTIONS = {
     "BatchMode": "yes",
     "StrictHostKeyChecking": "yes",
-    "ExitOnForwardFailure": "yes",
+    "RemoteCommand": "none",
     "StreamLocalBindUnlink": "yes",
     "ConnectTimeout": "10",
     "ServerAliveInterval": "10",
@@ -28,6 +29,19 @@ _ADVICE = {
     "Host key verification failed": "Add the node's key to known_hosts, or give `ssh_known_hosts`.",
     "Permission denied": "Give `ssh_key`, or load a key into the SSH agent. No password is ever asked for.",
 }
+
+_tunnels: dict[tuple[object, ...], "Tunnel"] = {}
+_making = threading.Lock()
+
+
+def tunnel_to(node: Node) -> "Tunnel":
+    """One for the whole process. Workers ask often, and firewalls ban those who keep logging in."""
+    key = (node.name, node.url, node.ssh_key, node.ssh_known_hosts)
+    with _making:
+        if key not in _tunnels:
+            _tunnels[key] = Tunnel(node)
+            atexit.register(_tunnels[key].close)
+        return _tunnels[key]
 
 
 class Tunnel:

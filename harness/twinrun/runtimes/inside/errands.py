@@ -164,6 +164,12 @@ def _do(job: dict[str, Any]) -> dict[str, Any]:
         return {"answer": {errand.__name__: errand for errand in errands}[job.pop("do")](**job)}
     except TwinrunError as error:
         return {"error": type(error).__name__, "message": str(error)}
+    except OSError as error:
+        return {"error": "NodeFault", "message": f"The node's disk failed: {error}"}
+    except Exception as error:
+        # An old Python or an odd library is the image's fault, and the node may serve others well.
+        version = sys.version.split()[0]
+        return {"error": "NodeUnfit", "message": f"The image's Python {version} failed: {error!r}"}
 
 
 if __name__ == "__main__":

@@ -126,9 +126,8 @@ def report_runs(clips: Sequence[Scored]) -> None:
     voices = list(by_voice.values())
     print(f"Of {RUNS:,} runs, the share with an alarm when:")
     print(f"- both arms are sound: {alarm_rate(voices, 0):.2%}")
-    print(
-        f"- and {FALSE_ALARM_RATE} of clips are flagged: {alarm_rate(voices, 0, flagged=FALSE_ALARM_RATE):.2%}"
-    )
+    at_worst = alarm_rate(voices, 0, flagged=FALSE_ALARM_RATE)
+    print(f"- and {FALSE_ALARM_RATE} of their clips are flagged all the same: {at_worst:.2%}")
     for label, share in (("a third", 1 / 3), ("half", 1 / 2)):
         print(f"- {label} of the clips after decay: {alarm_rate(voices, share):.2%}")
 

@@ -31,7 +31,7 @@ def alarm_rate(voices: Sequence[Voice], decaying: float, *, flagged: float = 0) 
 
     def arm(voice: Voice, chance: float) -> list[Listening]:
         pools = [voice[bool(draw < chance)] for draw in random.random(CLIPS)]
-        return [pool[random.integers(len(pool))] for pool in pools]
+        return [pool[int(random.integers(len(pool)))] for pool in pools]
 
     drawn = (voices[number % len(voices)] for number in range(RUNS))
     return sum(_alarm(arm(voice, flagged), arm(voice, decaying + flagged)) for voice in drawn) / RUNS

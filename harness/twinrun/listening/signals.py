@@ -85,12 +85,13 @@ def clicks(samples: Samples) -> list[float]:
 
 def _jumps(samples: Samples) -> NDArray[np.float64]:
     """A filter matched to a step: it listens where the speech around is weak, and a step is strong."""
-    frames = dict(nperseg=_CLICK_FRAME, noverlap=_CLICK_FRAME * 3 // 4)
-    cycles, _, spectra = signal.stft(samples.astype(np.float64), **frames)
+    overlap = _CLICK_FRAME * 3 // 4
+    cycles, _, spectra = signal.stft(samples.astype(np.float64), nperseg=_CLICK_FRAME, noverlap=overlap)
     speech = ndimage.uniform_filter1d(np.abs(spectra) ** 2, 5, axis=1).clip(1e-12)
     # Resampling has removed what was just under half the rate.
     step = (cycles < 0.47) / np.maximum(cycles, 0.02)
-    _, filtered = signal.istft(spectra * step[:, None] / (speech + 1e-6 * speech.mean(axis=0)), **frames)
+    weighted = spectra * step[:, None] / (speech + 1e-6 * speech.mean(axis=0))
+    _, filtered = signal.istft(weighted, nperseg=_CLICK_FRAME, noverlap=overlap)
     return np.abs(signal.hilbert(filtered, fft.next_fast_len(len(filtered))))[: len(samples)]
 
 
@@ -99,4 +100,4 @@ def _frames(samples: Samples) -> Samples:
 
 
 def _spectra(samples: Samples) -> NDArray[np.float64]:
-    return np.abs(fft.rfft(_frames(samples) * np.hanning(_FRAME)))[:, _SPEECH_BINS] ** 2 + 1e-12
+    return np.asarray(np.abs(fft.rfft(_frames(samples) * np.hanning(_FRAME)))[:, _SPEECH_BINS] ** 2 + 1e-12)

@@ -44,7 +44,7 @@ def test_speech_that_decays_is_fixed_by_patching_the_decay_out(bench, cured):
     assert target.verdict == "fixed", target.reason
     figures = target.suites[0].figures
     assert (figures["faults_before"], figures["damaged_after"]) == ({"noise": 5}, 0)
-    assert figures["onset_s_before"] == pytest.approx(11, abs=5)
+    assert figures["onset_before_s"] == pytest.approx(11, abs=5)
     sound, quality = target.deltas
     assert (sound.before, sound.after, quality.delta > 0.5) == (0, 1, True)
     assert len(list(bench.settings.artifacts_of(run.id).glob("clips/*.flac"))) == 10

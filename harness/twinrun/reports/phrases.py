@@ -153,8 +153,5 @@ def _figures(figures: dict[str, JsonValue]) -> Iterator[str]:
     """Series, such as the gap by position, are left to the JSON."""
     for name, value in figures.items():
         if isinstance(value, int | float):
-            yield (
-                f"{name.replace('_', ' ')} {value:.4g}"
-                if value % 1
-                else f"{name.replace('_', ' ')} {value:g}"
-            )
+            words, unit = (f"{name[:-2]} at", " s") if name.endswith("_s") else (name, "")
+            yield f"{words.replace('_', ' ')} {value:{'.4g' if value % 1 else 'g'}}{unit}"

@@ -97,5 +97,5 @@ def figures(arm: Heard, role: str) -> dict[str, JsonValue]:
     if arm.too_short:
         found[f"too_short_{role}"] = arm.too_short
     if arm.damaged:
-        found |= {f"onset_s_{role}": round(median(arm.onsets), 1), f"faults_{role}": dict(Counter(arm.kinds))}
+        found |= {f"onset_{role}_s": round(median(arm.onsets), 1), f"faults_{role}": dict(Counter(arm.kinds))}
     return found

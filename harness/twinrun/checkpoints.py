@@ -1,6 +1,7 @@
 """Turn a hub name or a folder into files on this machine, and name exactly which files they are."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ class Checkpoint:
 
 
 def is_folder_name(name: str) -> bool:
-    return name.startswith(("/", ".", "~")) or name.count("/") > 1 or Path(name).exists()
+    return name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.lexists(name)
 
 
 def checkpoint_folder(name: str) -> Path:

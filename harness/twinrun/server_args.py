@@ -18,7 +18,7 @@ _PARALLEL = (
     ("--prefill-context-parallel-size", "-pcp"),
 )
 # vLLM takes any unambiguous start of an option's name, and `--tensor-parallel` is common.
-_READ = (*_OURS, "--served-model-name", "--enforce-eager", *(names[0] for names in _PARALLEL))
+_READ = (*_OURS, "--hf-token", "--served-model-name", "--enforce-eager", *(names[0] for names in _PARALLEL))
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)", re.IGNORECASE)
 _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
@@ -100,6 +100,6 @@ def _is_on(args: Sequence[str], name: str, *short: str) -> bool:
 
 def _size(args: Sequence[str], names: Sequence[str]) -> int:
     value = _value(args, names) or "1"
-    if not (value.isdecimal() and int(value) > 0):
+    if not (value.isdecimal() and len(value) < 10 and int(value) > 0):
         raise BadInput(f"The server argument {names[0]} must be a whole number above 0, not `{value}`.")
     return int(value)

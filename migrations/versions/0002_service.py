@@ -61,6 +61,7 @@ def _fleet() -> None:
         sa.Column("node", sa.String, nullable=False),
         sa.Column("run_id", sa.String, nullable=False),
         sa.Column("owner", sa.String, nullable=False),
+        sa.Column("docker", sa.Boolean, nullable=False),
         sa.PrimaryKeyConstraint("device", name="pk_leases"),
     )
     op.create_table(

@@ -44,8 +44,9 @@ def answers(
     store: Store, run: RunResult, target: TargetResult, suite: SuiteResult, asked: list[str]
 ) -> list[Answers]:
     samples = store.samples_of(run.id, target.name, suite.name, asked)
+    # A pass that was interrupted is asked again, and the later answer is the one that counts.
     before, after = (
-        [sample for sample in samples if sample.role == role and _counts(sample, arm)]
+        list({(s.question, s.pass_number): s for s in samples if s.role == role and _counts(s, arm)}.values())
         for role, arm in (("before", target.arms.before), ("after", target.arms.after))
     )
     return [

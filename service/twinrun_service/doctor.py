@@ -25,7 +25,7 @@ from twinrun.runtimes.images import tools_image
 from twinrun.runtimes.networks import require_membership
 from twinrun.values import Value
 from twinrun_service.settings import Settings
-from twinrun_service.store import open_database
+from twinrun_service.store.database import address, open_database
 
 _GIB = 1024**3
 _HUB_TIMEOUT_S = 10
@@ -76,7 +76,7 @@ def _tried(name: str, check: Callable[[], Check]) -> Check:
 def _database(settings: Settings) -> Check:
     try:
         with open_database(settings) as engine:
-            place = engine.url.set(query={}).render_as_string(hide_password=True)
+            place = address(engine)
     except NodeFault as error:
         advice = " Check TWINRUN_DATABASE_URL, and that the server runs." if settings.database_url else ""
         raise NodeFault(f"{str(error).rstrip('.')}.{advice}") from error

@@ -142,10 +142,16 @@ def _without_secrets(request: Request) -> Request:
     for env in (request.env, request.before.env, request.after.env):
         _refuse_secrets(env)
     arms = {
-        side: arm.model_copy(update={"args": server_args.without_ours(arm.args)[0]})
+        side: arm.model_copy(update={"args": _without_keys(arm.args)})
         for side, arm in (("before", request.before), ("after", request.after))
     }
-    return request.model_copy(update={"args": server_args.without_ours(request.args)[0], **arms})
+    return request.model_copy(update={"args": _without_keys(request.args), **arms})
+
+
+def _without_keys(args: list[str]) -> list[str]:
+    """The flags stay, so that the run can say that it replaced them."""
+    kept, ours = server_args.without_ours(args)
+    return [*kept, *(f"{flag}={server_args.HIDDEN}" for flag in ours)]
 
 
 def _refuse_secrets(env: Mapping[str, str]) -> None:

@@ -52,7 +52,7 @@ class _Worker:
         self._queue, self._presence, self._alive_file = queue, presence, alive_file
         self._settings, self._engine = queue.settings, queue.engine
         self._stopping = threading.Event()
-        self._busy: set[object] = set()
+        self._busy: set[str] = set()
         self._changed = threading.Condition()
 
     def start(self) -> None:
@@ -105,8 +105,8 @@ class _Worker:
     def _run(self, run_id: str) -> bool:
         """Whether the run has ended."""
         claim = Claim(self._engine, run_id, self._presence.id)
-        if (tries := claim.take()) is not None:
-            with self._working_on(claim), suppress(Superseded):
+        with self._working_on(run_id) as alone, suppress(Superseded):
+            if alone and (tries := claim.take()) is not None:
                 if tries > MAX_TRIES:
                     claim.end(
                         Problem(message=f"It was interrupted {MAX_TRIES} times. See the workers' logs.")
@@ -118,14 +118,16 @@ class _Worker:
         return Store(self._engine).progress(run_id).status not in OPEN
 
     @contextmanager
-    def _working_on(self, claim: Claim) -> Iterator[None]:
+    def _working_on(self, run_id: str) -> Iterator[bool]:
+        """A worker that was paused may be handed a run again while it still has it."""
         with self._changed:
-            self._busy.add(claim)
+            alone = run_id not in self._busy
+            self._busy.add(run_id)
         try:
-            yield
+            yield alone
         finally:
             with self._changed:
-                self._busy.remove(claim)
+                self._busy -= {run_id} if alone else set()
                 self._changed.notify_all()
 
     def _take_over(self) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.conftest import unavailable
 from tests.integration.hosts import accepts, eventually
-from twinrun.errors import BadInput, NodeUnfit
+from twinrun.errors import BadInput, Inconclusive, NodeUnfit
 from twinrun.local.archives import tar_stream
 from twinrun.nodes import LOCAL, Node
 from twinrun.runtimes.images import find_image, resolve_image
@@ -74,6 +74,8 @@ def test_a_moving_tag_is_pulled_afresh_and_pinned(engine, build, tmp_path):
         with pytest.raises(NodeUnfit, match="There is no image"):
             resolve_image(Node(name="one-of-many"), f"{address}/vllm:absent", tmp_path, print)
     assert not any("may be old" in message for message in said)
+    with pytest.raises(Inconclusive):
+        resolve_image(LOCAL, name, tmp_path, print, or_the_copy=False)
     assert resolve_image(LOCAL, name, tmp_path, said.append) == second
     assert "may be old" in said[-1]
 

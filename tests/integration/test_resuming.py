@@ -79,7 +79,40 @@ def test_a_failed_pass_is_not_lost_with_the_start_that_found_it(bench, monkeypat
     fields = {"suites": ["gsm8k"], "floor": 0.97, "max_passes": 1}
     target, _ = run_in_pieces(bench, monkeypatch, LOSES_A_TENTH, stop_cutting, **fields)
     assert (target.verdict, target.arms.after.failure) == ("broke", "below_floor")
-    assert [attempt.failure for attempt in target.arms.after.attempts] == ["below_floor"]
+    assert [(a.failure, a.interrupted) for a in target.arms.after.attempts] == [
+        ("below_floor", True),
+        ("below_floor", False),
+    ]
+
+
+def test_a_crash_that_was_seen_before_an_interruption_is_not_forgotten(bench, monkeypatch, tmp_path):
+    (tmp_path / "once").mkdir()
+    once = repr(str(tmp_path / "once"))
+    crashing = f"""total = sum(numbers)
+    import os
+    if len(numbers) == 2 and os.path.isdir({once}):
+        os.rmdir({once})
+        os._exit(1)"""
+    edit = ("model.py", "total = sum(numbers)", crashing)
+    target, _ = run_in_pieces(bench, monkeypatch, edit, suites=["gsm8k"], max_passes=1)
+    assert (target.verdict, "failed once" in target.reason) == ("undecided", True)
+
+
+def test_half_a_pass_is_never_taken_for_the_first(bench, monkeypatch):
+    count, cuts = Reporter.count, [40]
+
+    def count_and_stop(self, label, done, total):
+        if cuts == [done]:
+            cuts.clear()
+            raise Superseded
+        count(self, label, done, total)
+
+    monkeypatch.setattr(Reporter, "count", count_and_stop)
+    env = {"STANDIN_ACCURACY": "0.7"}
+    target, samples = run_in_pieces(bench, monkeypatch, HARMLESS, suites=["gsm8k"], max_passes=1, env=env)
+    assert Counter(sample.attempt for sample in samples if sample.role == "before") == {1: 40, 2: 150}
+    assert (target.deltas[0].passes_before, target.suites[0].flip_rate) == (1, 0)
+    assert target.suites[0].scores["before"] == target.suites[0].scores["after"]
 
 
 def test_answers_of_another_checkpoint_are_not_used(bench, monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 """Start one arm, hand it to its questions, and keep an account of every start."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,6 +34,8 @@ class _Start:
     began: float
     stack: ExitStack
     running: Running | None = None
+    ready_s: float | None = None
+    """When a server that was started early first answered."""
 
 
 class Arm:
@@ -68,7 +71,7 @@ class Arm:
         return len(self.attempts) + 1
 
     def serve(self, ask: Callable[[Client], Failure | None]) -> None:
-        self._attempt(lambda running, began: self._serve(running, began, ask))
+        self._attempt(lambda running, start: self._serve(running, start, ask))
 
     def probe(self, probe: Probe) -> None:
         self._attempt(lambda running, _: self._probe(running, probe))
@@ -79,21 +82,27 @@ class Arm:
         start = self._begin()
         with start.stack:
             with suppress(Inconclusive):
-                self._launch(start)
+                client, ended = (
+                    start.stack.enter_context(self._client(self._launch(start))),
+                    threading.Event(),
+                )
+                watch = threading.Thread(target=_time_the_start, args=[start, client, ended], daemon=True)
+                watch.start()
+                start.stack.callback(watch.join)
+                start.stack.callback(ended.set)
             yield
 
     def fail(self, failure: Failure) -> None:
         """For answers that were judged only after their server had stopped."""
         self.failure = failure
-        self._progress.say(f"{self.label}: {failure.kind.replace('_', ' ')}")
         found = {"failure": failure.kind, "diagnosis": failure.diagnosis}
         self.attempts[-1] = self.attempts[-1].model_copy(update=found)
 
-    def account(self) -> Account:
-        """As it would stand if twinrun were stopped now."""
+    def account(self, failing: Failure | None = None) -> Account:
+        """As it would stand if twinrun were stopped now. `failing` is what the start under way has shown."""
         attempts, events = self.attempts, self._events
         if (start := self._start) and start.running:
-            attempts = [*attempts, self._ended(start, None, None).model_copy(update={"interrupted": True})]
+            attempts = [*attempts, self._ended(start, failing, None).model_copy(update={"interrupted": True})]
             with suppress(NodeFault):
                 events = [*events, *start.running.events()]
         return Account(
@@ -135,14 +144,14 @@ class Arm:
             attempts=self.attempts,
         )
 
-    def _attempt(self, work: Callable[[Running, float], Failure | None]) -> None:
+    def _attempt(self, work: Callable[[Running, _Start], Failure | None]) -> None:
         start = self._start or self._begin()
         self.start_s = exit_code = None
         try:
             with start.stack:
                 running = start.running or self._launch(start)
                 try:
-                    self.failure = work(running, start.began)
+                    self.failure = work(running, start)
                     exit_code = running.exit_code()
                     if not (self.failure and self.failure.diagnosis.cause == "infrastructure"):
                         self._prove(running)
@@ -185,25 +194,28 @@ class Arm:
         return start.running
 
     def _serve(
-        self, running: Running, began: float, ask: Callable[[Client], Failure | None]
+        self, running: Running, start: _Start, ask: Callable[[Client], Failure | None]
     ) -> Failure | None:
-        with Client(
-            running.url,
-            api_key=running.api_key,
-            model=self._prepared.served_name,
-            timeout=self._workplace.request_timeout,
-            alive=lambda: running.exit_code() is None,
-        ) as client:
+        with self._client(running) as client:
             if self._runtime.starts_servers and not self._wait(running, client.healthy):
                 return self._failed(self._why_it_ended(running))
             self._prove(running)
             failure = self._complete_once(client)
             if failure is None:
-                self.start_s = time.monotonic() - began
+                self.start_s = start.ready_s or time.monotonic() - start.began
                 failure = ask(client)
             if failure and failure.kind == "failed_requests":
                 return self._behind_failed_requests(running, client, failure)
             return failure if running.exit_code() is None else self._failed(self._why_it_ended(running))
+
+    def _client(self, running: Running) -> Client:
+        return Client(
+            running.url,
+            api_key=running.api_key,
+            model=self._prepared.served_name,
+            timeout=self._workplace.request_timeout,
+            alive=lambda: running.exit_code() is None,
+        )
 
     def _complete_once(self, client: Client) -> Failure | None:
         """A server can be healthy and still die of its first request."""
@@ -263,12 +275,10 @@ class Arm:
         self._events += running.events()
 
     def _record(self, attempt: Attempt) -> None:
-        if self.failure:
-            self._progress.say(f"{self.label}: {self.failure.kind.replace('_', ' ')}")
-        elif self.attempts and not (self._runtime.starts_servers or self.attempts[-1].failure):
-            # Another turn of a server that stayed up is no new start.
-            return
-        self.attempts.append(attempt)
+        last = self.attempts[-1] if self.attempts else None
+        # Another turn of a server that stayed up is no new start.
+        if self.failure or self._runtime.starts_servers or last is None or last.failure or last.interrupted:
+            self.attempts.append(attempt)
 
     def _ended(self, start: _Start, failure: Failure | None, exit_code: int | None) -> Attempt:
         return Attempt(
@@ -280,3 +290,11 @@ class Arm:
             start_s=self.start_s and round(self.start_s, 2),
             duration_s=round(time.monotonic() - start.began, 2),
         )
+
+
+def _time_the_start(start: _Start, client: Client, ended: threading.Event) -> None:
+    with suppress(Inconclusive):
+        while not ended.wait(_POLL_S):
+            if client.healthy():
+                start.ready_s = time.monotonic() - start.began
+                return

@@ -103,7 +103,7 @@ class Inquiry:
         failure = self._failure(current.samples, self.samples("before") if against_before else [])
         return self._conclude(current) or failure
 
-    def asked(self, done: Pass, *, sound: bool) -> Asked:
+    def asked(self, done: Pass) -> Asked:
         added = done.ask.added
         return Asked(
             suite=self.suite.name,
@@ -111,7 +111,6 @@ class Inquiry:
             added=(added.start, added.stop) if added else None,
             whole=done.whole,
             seconds=done.seconds,
-            sound=sound,
             refusal=self._refusal,
         )
 

@@ -31,9 +31,11 @@ class Asked(Value):
     added: tuple[int, int] | None
     whole: bool
     seconds: float
-    sound: bool
-    """False when the pass ended its start, by a failure or an interruption."""
     refusal: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.whole or self.refusal is not None
 
 
 class Step(Value):
@@ -52,10 +54,20 @@ class Entry:
 
 
 def next_turn(past: list[Entry], role: Role) -> list[Entry]:
-    """Take from `past` what counts of this arm's next turn. A finished turn ends with no `asked`."""
+    """Take this arm's next turn from `past`. A finished turn ends with no `asked`."""
     turn: list[Entry] = []
     while past and past[0].step.role == role and not (turn and turn[-1].step.asked is None):
         turn.append(past.pop(0))
-    ended = turn[-1].step.attempt if turn and turn[-1].step.asked is None else None
-    # A start that never came to its end did not get to say what a failed pass meant, so that is asked again.
-    return [e for e in turn if e.step.attempt == ended or (e.step.asked and e.step.asked.sound)]
+    return turn
+
+
+def counted(turn: Sequence[Entry]) -> list[Entry]:
+    """Of a start that was interrupted, only the passes that it finished, and none if it was failing."""
+    last = turn[-1].step
+    failed = {attempt.number for attempt in last.account.attempts if attempt.failure}
+    return [
+        entry
+        for entry in turn
+        if (last.asked is None and entry.step.attempt == last.attempt)
+        or (entry.step.asked and entry.step.asked.finished and entry.step.attempt not in failed)
+    ]

@@ -47,6 +47,7 @@ class Chosen:
     """The allotment of a caller that shares its GPUs with nobody: those chosen in preparation."""
 
     prepared: Prepared
+    machine = "this one"
     side_by_side = False
 
     def gpus(self, role: Role) -> Sequence[Gpu]:
@@ -81,7 +82,7 @@ class Runner:
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
         inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
-        setting = self._setting(prepared)
+        setting = _digest(allotment.machine, self._setting(prepared))
         past, keep = (
             self.archive.recall(target.name, setting),
             partial(self.archive.keep, target.name, setting),

@@ -10,7 +10,7 @@ from twinrun.failures import Failure
 from twinrun.results import Role
 from twinrun.runs.arms import Arm
 from twinrun.runs.inquiries import Inquiry, Pass
-from twinrun.runs.journal import Entry, Step, next_turn
+from twinrun.runs.journal import Entry, Step, counted, next_turn
 from twinrun.runs.judgement import deserves_retry, teaches_nothing
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Allotment, Progress
@@ -88,6 +88,8 @@ class Turns:
             arm.serve(partial(self._question, arm, unscored))
             self._score(arm, unscored)
         self.keep(Entry(Step(role=arm.role, attempt=attempt, account=arm.account()), arm.probed))
+        if arm.failure:
+            self.progress.say(f"{arm.label}: {arm.failure.kind.replace('_', ' ')}")
 
     def _recall(self, arm: Arm) -> bool:
         """Whether this turn has already been taken to its end."""
@@ -95,8 +97,10 @@ class Turns:
         finished = bool(turn) and turn[-1].step.asked is None
         if not finished:
             self.past.clear()
-        for entry in turn:
-            arm.restore(entry)
+        if not turn:
+            return False
+        arm.restore(turn[-1])
+        for entry in counted(turn):
             for inquiry in self.inquiries:
                 inquiry.restore(entry)
         return finished
@@ -118,16 +122,15 @@ class Turns:
     ) -> Failure | None:
         which = "added questions" if ask.added else f"pass {ask.pass_number}"
         count = partial(self.progress.count, f"{arm.label}: {inquiry.suite.name}, {which}")
-        current, sound = Pass(arm.role, arm.attempt_number, ask), False
+        current, failure = Pass(arm.role, arm.attempt_number, ask), None
         try:
             failure = inquiry.run(current, client, against_before=self._held_to_before(arm), count=count)
-            sound = failure is None
             return failure
         finally:
             if inquiry.scored_later:
                 unscored.append((inquiry, current))
             else:
-                self._keep_pass(arm, inquiry, current, sound=sound)
+                self._keep_pass(arm, inquiry, current, failure)
 
     def _score(self, arm: Arm, unscored: Sequence[tuple[Inquiry, Pass]]) -> None:
         for inquiry, current in unscored:
@@ -136,12 +139,13 @@ class Turns:
             failure = inquiry.score(current, against_before=self._held_to_before(arm))
             if failure and not arm.failure:
                 arm.fail(failure)
-            self._keep_pass(arm, inquiry, current, sound=not arm.failure)
+            self._keep_pass(arm, inquiry, current, failure)
 
     def _held_to_before(self, arm: Arm) -> bool:
         return arm.role == "after" and not self.arms["before"].failure
 
-    def _keep_pass(self, arm: Arm, inquiry: Inquiry, done: Pass, *, sound: bool) -> None:
-        asked = inquiry.asked(done, sound=sound)
-        step = Step(role=arm.role, attempt=done.attempt, account=arm.account(), asked=asked)
+    def _keep_pass(self, arm: Arm, inquiry: Inquiry, done: Pass, failure: Failure | None) -> None:
+        step = Step(
+            role=arm.role, attempt=done.attempt, account=arm.account(failure), asked=inquiry.asked(done)
+        )
         self.keep(Entry(step, done.samples))

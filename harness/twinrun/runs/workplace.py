@@ -50,6 +50,10 @@ class Allotment(Protocol):
     """The GPUs that one target may use, all of one model and driver."""
 
     @property
+    def machine(self) -> str:
+        """Answers from two machines are never compared."""
+
+    @property
     def side_by_side(self) -> bool:
         """Whether `after` has GPUs of its own."""
 

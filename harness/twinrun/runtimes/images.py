@@ -30,7 +30,9 @@ def find_image(
     return _copy(engine, name) or _pull(engine, node, name, say)
 
 
-def resolve_image(node: Node, name: str, cache: Path, say: Callable[[str], None]) -> str:
+def resolve_image(
+    node: Node, name: str, cache: Path, say: Callable[[str], None], *, or_the_copy: bool = True
+) -> str:
     """What the name means now: a digest, which any node can pull, or the id of an image built on this one."""
     with closing(connect(node)) as engine, engine_faults(f"resolve the image {name}"):
         if name.startswith(local.PREFIX) or "@" in name:
@@ -44,6 +46,8 @@ def resolve_image(node: Node, name: str, cache: Path, say: Callable[[str], None]
             try:
                 image = _pull(engine, node, name, say)
             except TwinrunError:
+                if not or_the_copy:
+                    raise
                 say(f"{name} cannot be pulled, so the copy on {node.label} is used, which may be old")
         return _digest(image, name) or str(image.id)
 

@@ -64,7 +64,8 @@ class _Stored(Collector):
             "node_set_aside", "1 if it failed lately.", ["node"], {(n.name,): n.set_aside for n in nodes}
         )
         names = [schedule.name for schedule in settings.schedules]
-        alarms = {(name, s.name): s.alarm for name in names for s in nights.subjects(name).values()}
+        raised = {schedule.name: nights.alarms(schedule) for schedule in settings.schedules}
+        alarms = {(s.name, name): name in raised[s.name] for s in settings.schedules for name in s.subjects}
         yield _gauge("alarm", "1 while a confirmed regression stands.", ["schedule", "subject"], alarms)
         ended = {
             (name,): night.finished_at.timestamp()

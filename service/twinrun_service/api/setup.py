@@ -112,7 +112,7 @@ def list_schedules(service: Service) -> Schedules:
                 **schedule.model_dump(exclude={"watch", "local"}),
                 watch=[watch.name for watch in schedule.watch],
                 next_tick=next(schedule.ticks(datetime.now(UTC)), None),
-                alarms=[name for name, subject in nights.subjects(schedule.name).items() if subject.alarm],
+                alarms=nights.alarms(schedule),
                 shifts=nights.shifts(schedule.name),
             )
             for schedule in service.settings.schedules

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,8 +37,10 @@ def serve(
     from twinrun_service.api.app import create_app
     from twinrun_service.tokens import token_file
 
-    with _listening(host, port) as listener, _service(work=not no_worker) as queue:
+    with _listening(host, port) as listener, _service() as (queue, start_worker):
         app = create_app(queue)
+        if not no_worker:
+            start_worker(None)
         where = f"[{host}]" if ":" in host else host
         stderr.print(f"Serving at http://{where}:{listener.getsockname()[1]}", soft_wrap=True)
         if queue.settings.api_token is None:
@@ -55,7 +57,8 @@ def worker(
     ] = None,
 ) -> None:
     """Carry out queued runs and the schedules."""
-    with _service(work=True, alive_file=alive_file):
+    with _service() as (_, start_worker):
+        start_worker(alive_file)
         stderr.print("Waiting for runs")
         while True:
             signal.pause()
@@ -63,12 +66,15 @@ def worker(
 
 def migrate() -> None:
     """Bring the database up to date. Every other command does so by itself."""
-    with _service(work=False) as queue:
-        stderr.print(f"The database {queue.engine.url} is up to date.", soft_wrap=True)
+    from twinrun_service.queue import open_queue
+    from twinrun_service.store.database import address
+
+    with open_queue(load_settings()) as queue:
+        stderr.print(f"The database {address(queue.engine)} is up to date.", soft_wrap=True)
 
 
 @contextmanager
-def _service(*, work: bool, alive_file: Path | None = None) -> Iterator["Queue"]:
+def _service() -> Iterator[tuple["Queue", Callable[[Path | None], None]]]:
     from twinrun_service.catalog import fix_folder
     from twinrun_service.queue import open_queue
     from twinrun_service.worker import working
@@ -79,13 +85,10 @@ def _service(*, work: bool, alive_file: Path | None = None) -> Iterator["Queue"]
     for fix in (fix for schedule in settings.schedules for fix in schedule.fixes):
         fix_folder(settings, fix)
     with suppress(KeyboardInterrupt), open_queue(settings) as queue, ExitStack() as stack:
-        if work:
-            stack.enter_context(working(queue, alive_file))
-        yield queue
-    if work:
-        # The threads of unfinished workflows are never let go, and Python would wait for them.
-        sys.stderr.flush()
-        os._exit(0)
+        yield queue, lambda alive_file: stack.enter_context(working(queue, alive_file))
+    # The threads of unfinished workflows are never let go, and Python would wait for them.
+    sys.stderr.flush()
+    os._exit(0)
 
 
 @contextmanager

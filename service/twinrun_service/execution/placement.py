@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 from twinrun.errors import Inconclusive, NodeFault, NodeUnfit, Unreachable
 from twinrun.gpus import Gpu
@@ -16,9 +16,7 @@ from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes.base import Runtime
 from twinrun_service.execution.presence import Presence
 from twinrun_service.execution.seats import Seat
-from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
-from twinrun_service.store.archive import RunArchive
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.fleet import Fleet
 
@@ -63,8 +61,6 @@ class Placement:
             except Inconclusive as error:
                 return last or not_run(Unprepared(target, error))
             try:
-                if last:
-                    RunArchive(self._claim).drop(target.target.name)
                 if self._side_by_side:
                     seat.widen(prepared)
                 last = runner.run(seat.seated(prepared), seat.runtime, seat)
@@ -101,14 +97,9 @@ class Placement:
     def _pause(self) -> None:
         self._workplace.heed()
         time.sleep(_POLL_S)
-        if self._queued:
-            return
-        # With no worker running, nobody else would free what a killed `twinrun run` held.
-        self._presence.drop_the_absent()
-        for node in self._nodes:
-            if self._fleet.former_holders(node.name):
-                with suppress(NodeFault):
-                    sweep(self._fleet, node, docker=self._workplace.runtime == "docker")
+        if not self._queued:
+            # With no worker running, nobody else would notice that a `twinrun run` was killed.
+            self._presence.drop_the_absent()
 
     def _best_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
         name = target.target.name
@@ -175,10 +166,16 @@ class Placement:
     def _failed(self, target: TargetPlan, node: Node, error: Inconclusive) -> None:
         self._failures[target.target.name][node.name] = error
         if isinstance(error, NodeFault) and not isinstance(error, NodeUnfit):
+            # A run that is cancelled or has passed on loses its containers, which is no node's fault.
+            if self._claim.job("run_id"):
+                self._claim.check()
             self._fleet.set_aside(node.name, str(error))
 
 
 def _node_fault(result: TargetResult) -> NodeFault | None:
+    """None if the patched arm also failed by itself, which a fresh start elsewhere would hide."""
+    if any(a.diagnosis and a.diagnosis.cause != "infrastructure" for a in result.arms.after.attempts):
+        return None
     for arm in (result.arms.before, result.arms.after):
         if arm.diagnosis and arm.diagnosis.cause == "infrastructure":
             return NodeFault(arm.diagnosis.line)

@@ -1,5 +1,6 @@
 """The GPUs that one target holds on one node."""
 
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -41,10 +42,17 @@ class Seat:
         """What it waits for."""
         return f"{self.node.name}/{'gpu' if self._on_gpus else _CPU}"
 
+    @property
+    def machine(self) -> str:
+        return f"{self.node.name} at {self.node.url or socket.gethostname()}"
+
     def has_room(self) -> bool:
         return self._free(self.present) is not None
 
     def take(self) -> bool:
+        # What a dead process left, or this run when the node was away, is not waited for.
+        if self._fleet.former_holders(self.node.name, self.claim.owner):
+            self._sweep()
         if not self.has_room():
             return False
         if self._on_gpus:
@@ -53,7 +61,7 @@ class Seat:
             self.present = [gpu for gpu in self.runtime.gpus() if gpu.uuid in known]
             place(self.target, self.present)
         chosen = self._free(self.present)
-        if chosen is None or not self._fleet.lease(self.claim, self.node.name, self._uuids(chosen)):
+        if chosen is None or not self._lease(self._uuids(chosen)):
             return False
         self._held = chosen
         self.present = [gpu for gpu in self.present if _kind(gpu) == _kind(chosen["before"][0])]
@@ -65,7 +73,7 @@ class Seat:
         if self._held is None or not self._on_gpus or pauses or self._fleet.in_demand():
             return
         more = self._free([gpu for gpu in self.present if (gpu.used_mib or 0) < _IDLE_MIB])
-        if more and self._fleet.lease(self.claim, self.node.name, {gpu.uuid for gpu in more["after"]}):
+        if more and self._lease({gpu.uuid for gpu in more["after"]}):
             self._held, self.side_by_side = self._held | {"after": more["after"]}, True
 
     def seated(self, prepared: Prepared) -> Prepared:
@@ -85,8 +93,14 @@ class Seat:
         """While the node does not answer, a server may still be on them, so they stay leased."""
         if self._held is not None:
             with suppress(NodeFault):
-                sweep(self._fleet, self.node, docker=self.runtime.name == "docker", also=self.claim.owner)
+                self._sweep()
                 self._held = None
+
+    def _lease(self, uuids: set[str]) -> bool:
+        return self._fleet.lease(self.claim, self.node.name, uuids, docker=self.runtime.name == "docker")
+
+    def _sweep(self) -> None:
+        sweep(self._fleet, self.node, docker=self.runtime.name == "docker", also=self.claim.owner)
 
     @property
     def _fleet(self) -> Fleet:

@@ -7,8 +7,8 @@ from twinrun_service.store.fleet import Fleet
 
 def sweep(fleet: Fleet, node: Node, *, docker: bool, also: str | None = None) -> None:
     """`also` is an owner that gives up its own. Containers of another database are left alone."""
-    former = fleet.former_holders(node.name) | ({also} if also else set())
-    found = containers_on(node) if docker else []
+    former = fleet.former_holders(node.name, also)
+    found = containers_on(node) if docker or any(former.values()) else []
     # Asked after the listing, so that the container of a run that has just been taken is no orphan.
     owners = fleet.owners({container.run_id for container in found})
     for container in found:

@@ -22,7 +22,7 @@ Finding = Literal[
     "unknown",
 ]
 
-GOOD: tuple[Finding, ...] = ("still_needed", "no_longer_fails", "unchanged", "held")
+GOOD: tuple[Finding, ...] = ("still_needed", "no_longer_fails", "already_applied", "unchanged", "held")
 
 
 class Check(Value):
@@ -36,6 +36,8 @@ class Check(Value):
     """The second run, which a regression needs."""
     finding: Finding | None = None
     reason: str | None = None
+    unsettled: bool = False
+    """Its run could not rule out a loss, so it ends no alarm."""
 
 
 class Night(Value):
@@ -66,6 +68,17 @@ def is_bad(run: RunResult) -> bool:
     return run.verdict is not None and run.verdict.exit_code == 1
 
 
+def is_unsettled(run: RunResult) -> bool:
+    return any(
+        target.verdict is Verdict.UNDECIDED
+        or (
+            target.verdict is Verdict.NOT_REPRODUCED
+            and any(delta.decides and delta.verdict is Verdict.UNDECIDED for delta in target.deltas)
+        )
+        for target in run.targets
+    )
+
+
 def finding_of(against: Against, run: RunResult, confirmation: RunResult | None) -> Finding:
     """Only a failure that was reproduced and then cured makes a fix still needed."""
     if is_bad(run):
@@ -75,7 +88,9 @@ def finding_of(against: Against, run: RunResult, confirmation: RunResult | None)
     if run.verdict is Verdict.FIXED and against == "stock":
         return "still_needed"
     if run.verdict is Verdict.NOT_REPRODUCED:
-        sound = all(target.arms.before.status == "sound" for target in run.targets)
+        stock = [target.arms.before for target in run.targets]
+        causes = {a.diagnosis.cause for arm in stock for a in arm.attempts if a.diagnosis}
+        sound = all(arm.status == "sound" for arm in stock) and causes <= {"infrastructure"}
         return "no_longer_fails" if sound else "unknown"
     return "held" if run.exit_code == 0 else "unknown"
 

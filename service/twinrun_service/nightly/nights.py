@@ -11,7 +11,16 @@ from twinrun.runtimes.images import resolve_image
 from twinrun.targets import Override
 from twinrun_service.errors import Conflict, NotFound
 from twinrun_service.jobs import new_id
-from twinrun_service.nightly.findings import GOOD, Check, Night, Shift, finding_of, is_bad, reason_of
+from twinrun_service.nightly.findings import (
+    GOOD,
+    Check,
+    Night,
+    Shift,
+    finding_of,
+    is_bad,
+    is_unsettled,
+    reason_of,
+)
 from twinrun_service.nightly.notices import notice
 from twinrun_service.nightly.schedules import Schedule
 from twinrun_service.orders import Order
@@ -105,7 +114,7 @@ def _start(queue: Queue, night: Night, *, by_cron: bool) -> bool:
 
 
 def _laid_out(queue: Queue, schedule: Schedule, night: Night, subjects: dict[str, Subject]) -> Night:
-    image = _resolve(queue.settings, schedule.image)
+    image = _resolve(queue.settings, schedule.image, moves=True)
     checks = [Check(subject=fix, against="stock") for fix in schedule.fixes]
     checks += _watch_checks(queue, schedule, subjects)
     same = {"finding": "unchanged", "reason": "The image is the same."}
@@ -116,7 +125,7 @@ def _laid_out(queue: Queue, schedule: Schedule, night: Night, subjects: dict[str
 def _watch_checks(queue: Queue, schedule: Schedule, subjects: dict[str, Subject]) -> Iterator[Check]:
     if not (schedule.watch and schedule.release):
         return
-    release = _resolve(queue.settings, schedule.release)
+    release = _resolve(queue.settings, schedule.release, moves=False)
     shifts = Nights(queue.engine).shifts(schedule.name)
     accepted = {shift.watch: shift.image for shift in shifts if shift.release == schedule.release}
     for watch in schedule.watch:
@@ -125,13 +134,13 @@ def _watch_checks(queue: Queue, schedule: Schedule, subjects: dict[str, Subject]
         yield Check(subject=watch.name, against="release", before=accepted.get(watch.name, release))
 
 
-def _resolve(settings: Settings, image: str) -> str:
+def _resolve(settings: Settings, image: str, *, moves: bool) -> str:
     if settings.runtime != "docker":
         raise BadInput("A schedule follows an image, so it needs the Docker runtime.")
     problems = []
     for node in settings.nodes:
         try:
-            return resolve_image(node, image, settings.cache, logger.info)
+            return resolve_image(node, image, settings.cache, logger.info, or_the_copy=not moves)
         except TwinrunError as error:
             problems.append(str(error))
     raise NodeFault("\n".join(dict.fromkeys(problems)))
@@ -157,7 +166,9 @@ def _advance(queue: Queue, schedule: Schedule, night: Night, check: Check, alarm
     except TwinrunError as error:
         return check.model_copy(update={"finding": "unknown", "reason": str(error)})
     finding = finding_of(check.against, run, confirmation)
-    return check.model_copy(update={"finding": finding, "reason": reason_of(run)})
+    return check.model_copy(
+        update={"finding": finding, "reason": reason_of(run), "unsettled": is_unsettled(run)}
+    )
 
 
 def _submit(queue: Queue, schedule: Schedule, night: Night, check: Check, which: str) -> str:
@@ -177,7 +188,7 @@ def _finish(queue: Queue, night: Night, known: dict[str, Subject]) -> None:
     for name in dict.fromkeys(check.subject for check in night.checks):
         checks = [check for check in night.checks if check.subject == name]
         was = known.get(name, Subject(schedule=night.schedule, name=name))
-        good = all(check.finding in GOOD for check in checks)
+        good = all(check.finding in GOOD and not check.unsettled for check in checks)
         alarm = any(check.finding == "regressed" for check in checks) or (was.alarm and not good)
         subjects.append(
             was.model_copy(update={"alarm": alarm, "last_good": night.image if good else was.last_good})

@@ -31,6 +31,10 @@ class Schedule(Value):
     """Whether the fixes' small targets are run in place of their real ones."""
     watch: list[Watch] = Field(default_factory=list)
 
+    @property
+    def subjects(self) -> list[str]:
+        return [*self.fixes, *(watch.name for watch in self.watch)]
+
     def ticks(self, after: datetime) -> Iterator[datetime]:
         """A time that the clocks skip comes late, and one that they repeat comes once."""
         ticks = (
@@ -68,12 +72,11 @@ class Schedule(Value):
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
-        names = [*self.fixes, *(watch.name for watch in self.watch)]
-        if not names:
+        if not self.subjects:
             raise ValueError("give `fixes`, `watch` or both")
         if self.watch and not self.release:
             raise ValueError("`watch` needs a `release` to compare with")
-        _distinct(names)
+        _distinct(self.subjects)
         return self
 
 

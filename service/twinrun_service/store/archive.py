@@ -26,7 +26,7 @@ class RunArchive:
             steps = connection.execute(query).all()
             rows = sample_rows(connection, run_id, tables.samples.c.target == target) if steps else []
         if any(step.setting != setting for step in steps):
-            self.drop(target)
+            self._drop(target)
             return []
         for row in rows:
             samples[row["step"]].append(
@@ -34,7 +34,7 @@ class RunArchive:
             )
         return [Entry(Step.model_validate(step.body), samples[step.step]) for step in steps]
 
-    def drop(self, target: str) -> None:
+    def _drop(self, target: str) -> None:
         with self.claim.writing() as connection:
             for table in (tables.samples, tables.journal):
                 connection.execute(delete(table).filter_by(run_id=self.claim.run_id, target=target))

@@ -33,9 +33,14 @@ def open_database(settings: Settings) -> Iterator[Engine]:
         yield engine
     except DBAPIError as error:
         said = " ".join(str(error.orig).split())
-        raise NodeFault(f"The database {engine.url} failed: {said}") from error
+        raise NodeFault(f"The database {address(engine)} failed: {said}") from error
     finally:
         engine.dispose()
+
+
+def address(engine: Engine) -> str:
+    """With no password, wherever the URL has it."""
+    return str(engine.url.difference_update_query(["password", "sslpassword"]))
 
 
 def connect(settings: Settings) -> Engine:
@@ -102,5 +107,5 @@ def _migrate(engine: Engine) -> None:
             command.upgrade(config, "head")
         except CommandError as error:
             raise BadInput(
-                f"The database {engine.url} was written by a newer twinrun. Upgrade twinrun."
+                f"The database {address(engine)} was written by a newer twinrun. Upgrade twinrun."
             ) from error

@@ -73,9 +73,9 @@ class Fleet:
         with self.engine.connect() as connection:
             return set(connection.scalars(select(_leases.c.device)))
 
-    def lease(self, claim: Claim, node: str, uuids: Collection[str]) -> bool:
+    def lease(self, claim: Claim, node: str, uuids: Collection[str], *, docker: bool = True) -> bool:
         """All of them or none."""
-        holder = {"node": node, "run_id": claim.run_id, "owner": claim.owner}
+        holder = {"node": node, "run_id": claim.run_id, "owner": claim.owner, "docker": docker}
         try:
             with claim.writing(waiting_for=None, node=node) as connection:
                 # Sorted, so that two runs that want the same GPUs cannot wait for each other.
@@ -103,12 +103,13 @@ class Fleet:
         with self.engine.connect() as connection:
             return bool(connection.scalar(select(queued | waiting)))
 
-    def former_holders(self, node: str) -> set[str]:
-        """Owners that have lost their run, and still have leases."""
+    def former_holders(self, node: str, also: str | None = None) -> dict[str, bool]:
+        """Owners that have lost their run and still have leases, each with whether it used containers."""
         current = select(_jobs.c.owner).where(_jobs.c.owner.is_not(None))
-        query = select(_leases.c.owner).where(_leases.c.node == node, _leases.c.owner.not_in(current))
+        former = _leases.c.owner.not_in(current) | (_leases.c.owner == also)
         with self.engine.connect() as connection:
-            return set(connection.scalars(query))
+            rows = connection.execute(select(_leases).where(_leases.c.node == node, former))
+            return {row.owner: row.docker for row in rows}
 
     def owners(self, run_ids: Collection[str]) -> dict[str, str | None]:
         """Of those runs that are in this database."""

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Engine, insert, select, update
 
 from twinrun.values import Value
 from twinrun_service.nightly.findings import Night, Shift
+from twinrun_service.nightly.schedules import Schedule
 from twinrun_service.store import tables
 from twinrun_service.store.rows import fields_of, now, row_of, upsert
 
@@ -49,6 +50,10 @@ class Nights:
         with self.engine.connect() as connection:
             rows = connection.execute(select(_subjects).filter_by(schedule=schedule)).mappings()
             return {row["name"]: Subject(**row) for row in rows}
+
+    def alarms(self, schedule: Schedule) -> list[str]:
+        known = self.subjects(schedule.name)
+        return [name for name in schedule.subjects if name in known and known[name].alarm]
 
     def shifts(self, schedule: str | None = None) -> list[Shift]:
         """The oldest first."""

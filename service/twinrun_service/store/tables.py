@@ -180,6 +180,7 @@ leases = Table(
     Column("node", String, nullable=False),
     Column("run_id", String, nullable=False),
     Column("owner", String, nullable=False),
+    Column("docker", Boolean, nullable=False),
 )
 
 nodes = Table(

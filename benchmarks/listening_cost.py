@@ -3,7 +3,7 @@
 Run it with `python -m benchmarks.listening_cost`. It exits 1 if a goal is missed.
 """
 
-import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +18,12 @@ from twinrun.listening.audio import Samples
 
 MOST_CPU = 0.15
 MOST_GB = 1.5
+# A process inherits its parent's peak memory, so a small one stands between.
+_TIMER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def cost(label: str, text: str, samples: Samples) -> tuple[float, float]:
@@ -27,10 +33,13 @@ def cost(label: str, text: str, samples: Samples) -> tuple[float, float]:
         meant.write_text(text)
         program = str(Path(sys.executable).with_name("twinrun"))
         command = [program, "listen", str(audio), "--text", str(meant)]
-        _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ), 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
+        timed = subprocess.run([sys.executable, "-c", _TIMER, *command], stdout=subprocess.PIPE, text=True)
+    *report, usage = timed.stdout.splitlines()
+    print(*report, sep="\n")
+    code, seconds, kibibytes = map(float, usage.split())
+    if code not in (0, 1):
         sys.exit(f"twinrun listen failed on {label}")
-    cpu, gb = (usage.ru_utime + usage.ru_stime) * RATE / len(samples), usage.ru_maxrss * 1024 / 1e9
+    cpu, gb = seconds * RATE / len(samples), kibibytes * 1024 / 1e9
     print(f"| {label} | {len(samples) / RATE:.0f} s | {cpu:.3f} | {gb:.2f} GB |", flush=True)
     return cpu, gb
 

@@ -34,7 +34,7 @@ def _random() -> np.random.Generator:
 
 
 def _ramp(length: int) -> Samples:
-    return (np.arange(length, dtype=np.float32) / (_RAMP_S * RATE)).clip(0, 1)
+    return np.asarray((np.arange(length, dtype=np.float32) / (_RAMP_S * RATE)).clip(0, 1))
 
 
 def _noise(before: Samples, rest: Samples, voice: str) -> Samples:

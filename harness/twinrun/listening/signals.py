@@ -92,7 +92,7 @@ def _jumps(samples: Samples) -> NDArray[np.float64]:
     step = (cycles < 0.47) / np.maximum(cycles, 0.02)
     weighted = spectra * step[:, None] / (speech + 1e-6 * speech.mean(axis=0))
     _, filtered = signal.istft(weighted, nperseg=_CLICK_FRAME, noverlap=overlap)
-    return np.abs(signal.hilbert(filtered, fft.next_fast_len(len(filtered))))[: len(samples)]
+    return np.asarray(np.abs(signal.hilbert(filtered, fft.next_fast_len(len(filtered))))[: len(samples)])
 
 
 def _frames(samples: Samples) -> Samples:

@@ -58,6 +58,10 @@ class Chart:
     marks: Sequence[Mark] = ()
     height: int = HEIGHT
 
+    @property
+    def has_regressed(self) -> bool:
+        return any(dot.kind == "bad" for dot in self.dots)
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -73,7 +77,9 @@ class Scale:
     def around(cls, values: Iterable[float], unit: str = "", *, height: int = HEIGHT) -> "Scale":
         numbers = list(values)
         low, high = min(numbers), max(numbers)
-        span = high - low if high - low > 1e-9 * max(abs(high), 1e-9) else abs(high) / 10 or 0.01
+        # Scores that are as good as equal get some room, or a rounding error would fill the chart.
+        flat = high - low < max(1e-5 * abs(high), 1e-9)
+        span = max(abs(high) / 10, 0.01) if flat else high - low
         rough = span / (height // 40)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)

@@ -116,7 +116,8 @@ def _question(prompt: str) -> str:
         # A chat is kept as the JSON of its messages.
         return str(next(m["content"] for m in reversed(json.loads(prompt)) if m["role"] == "user"))
     except (ValueError, TypeError, KeyError, StopIteration, RecursionError):
-        return prompt.rpartition("\n\n")[2] if prompt.count("\n\nQuestion:") else prompt
+        asked = prompt.rstrip().removesuffix("\nAnswer:")
+        return prompt if asked == prompt.rstrip() else asked.rpartition("\n\n")[2].removeprefix("Question: ")
 
 
 def _right_answer(sample: Sample) -> str | None:

@@ -1,5 +1,6 @@
 """What the pages call a verdict and a finding. Each tone has a shape of its own, besides its colour."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -81,6 +82,10 @@ def sentence(run: RunResult) -> str:
 
 def label(word: str) -> str:
     return word.replace("_", " ").capitalize()
+
+
+def image(reference: str) -> str:
+    return re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", reference)
 
 
 def moment(when: datetime) -> str:

@@ -9,7 +9,7 @@ Requests go through the whole application, in this process, one at a time.
 import argparse
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -87,14 +87,25 @@ def counting(engine: Engine) -> Iterator[list[str]]:
         event.remove(engine, "before_cursor_execute", note)
 
 
+def cpu_clock(engine: Engine) -> Callable[[], float]:
+    """Of this process, and of PostgreSQL's if it is on a local socket. Other work distorts this far less."""
+    backends: list[Path] = []
+    if engine.name == "postgresql" and engine.url.host is None:
+        # The requests come one at a time, so a new pool makes do with this one connection.
+        engine.dispose()
+        with engine.connect() as connection:
+            backends.append(Path(f"/proc/{connection.scalar(select(func.pg_backend_pid()))}/schedstat"))
+    return lambda: time.process_time() + sum(int(file.read_text().split()[0]) for file in backends) / 1e9
+
+
 def measure(client: TestClient, engine: Engine, route: str, runs: Sequence[str]) -> str:
-    walls, cpus, counts = [], [], set()
+    walls, cpus, counts, cpu_seconds = [], [], set(), cpu_clock(engine)
     for run in runs:
         with counting(engine) as statements:
-            wall, cpu = time.perf_counter(), time.process_time()
+            cpu, wall = cpu_seconds(), time.perf_counter()
             client.get(route.format(run=run, large=LARGE_RUN)).raise_for_status()
             walls.append(1000 * (time.perf_counter() - wall))
-            cpus.append(1000 * (time.process_time() - cpu))
+            cpus.append(1000 * (cpu_seconds() - cpu))
         counts.add(len(statements))
     figures = (np.median(walls), np.quantile(walls, 0.95), np.quantile(cpus, 0.95))
     return (
@@ -126,11 +137,7 @@ def main() -> None:
             runs = connection.scalars(select(tables.runs.c.id)).all()
             samples = connection.scalar(select(func.count()).select_from(tables.samples))
         print(f"{engine.name}: {len(runs):,} runs, {samples:,} samples\n")
-        print(
-            "| Route | Median, ms | p95, ms | p95 of this process's CPU, ms | Queries |\n"
-            + "| --- " * 5
-            + "|"
-        )
+        print("| Route | Median, ms | p95, ms | p95 of CPU time, ms | Queries |\n" + "| --- " * 5 + "|")
         with TestClient(create_app(queue), headers={"Authorization": f"Bearer {TOKEN}"}) as client:
             for route in ROUTES:
                 chosen = random.Random(route).choices(runs, k=given.requests)

@@ -11,6 +11,7 @@ from twinrun_service.pages.wording import clock
 Rows = list[dict[str, Any]]
 
 _MOST_POINTS = 128
+_BAND = "Positions {positions}: {mean_gap:.3g} nats over {tokens} tokens"
 _SMALL = 80  # Pixels.
 
 
@@ -60,11 +61,11 @@ def token_gaps(before: Sample, after: Sample) -> Chart | None:
 def _gap_by_band(rows: Rows) -> Chart:
     scale = Scale.around([0, *(row["mean_gap"] for row in rows)])
     dots = [
-        Dot("after", slot(index, len(rows)), scale.y(row["mean_gap"]), f"{row['mean_gap']:.3g} nats")
+        Dot("after", slot(index, len(rows)), scale.y(row["mean_gap"]), _BAND.format(**row))
         for index, row in enumerate(rows)
     ]
-    across = [Tick(dot.x, row["positions"]) for dot, row in zip(dots, rows, strict=True)]
+    across = [
+        Tick(dot.x, row["positions"].partition("-")[0] + "+") for dot, row in zip(dots, rows, strict=True)
+    ]
     line = Line("after", [(dot.x, dot.y) for dot in dots])
-    return Chart(
-        "Mean log-probability gap by token position, in nats", across, scale.ticks(), [line], dots=dots
-    )
+    return Chart("Mean log-probability gap by position, in nats", across, scale.ticks(), [line], dots=dots)

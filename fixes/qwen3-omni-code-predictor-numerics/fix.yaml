@@ -21,12 +21,21 @@ targets:
 
   - name: qwen3-omni-30b
     model: Qwen/Qwen3-Omni-30B-A3B-Instruct
-    hardware: {gpus: 2, compute_capability: 8.0, memory_gib: 75}
+    hardware: &two-gpus {gpus: 2, compute_capability: 8.0, memory_gib: 75}
     args: --omni
     suites:
       # A whole reply is one request, which has to end within the request timeout.
       - {name: speech, chat: true, concurrency: 8}
     expect: {failure: decayed}
+
+  # Speech that ends long before the decay should lose nothing.
+  - name: qwen3-omni-30b-control
+    control: true
+    model: Qwen/Qwen3-Omni-30B-A3B-Instruct
+    hardware: *two-gpus
+    args: --omni
+    suites:
+      - {name: speech, chat: true, concurrency: 8, seconds: 30}
 
   - name: predictor-on-cpu
     local: true

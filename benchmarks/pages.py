@@ -7,6 +7,7 @@ Requests go through the whole application, in this process, one at a time.
 """
 
 import argparse
+import gc
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -119,7 +120,7 @@ def main() -> None:
     parser.add_argument("--database-url")
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--samples", type=int, default=5_000_000)
-    parser.add_argument("--requests", type=int, default=60, help="For each route.")
+    parser.add_argument("--requests", type=int, default=40, help="For each route.")
     given = parser.parse_args()
     settings = Settings(
         home=given.folder, database_url=given.database_url, api_token=TOKEN, schedules=[SCHEDULE]
@@ -139,6 +140,8 @@ def main() -> None:
         print(f"{engine.name}: {len(runs):,} runs, {samples:,} samples\n")
         print("| Route | Median, ms | p95, ms | p95 of CPU time, ms | Queries |\n" + "| --- " * 5 + "|")
         with TestClient(create_app(queue), headers={"Authorization": f"Bearer {TOKEN}"}) as client:
+            # As `twinrun serve` does.
+            gc.freeze()
             for route in ROUTES:
                 chosen = random.Random(route).choices(runs, k=given.requests)
                 print(measure(client, engine, route, chosen), flush=True)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from fastapi.testclient import TestClient
+from hatchling.builders.wheel import WheelBuilder
 
 from benchmarks import pages as benchmark
 from benchmarks import pages_data
@@ -250,3 +251,11 @@ def test_a_report_that_cannot_be_written(twinrun):
     run = store_hostile_run(twinrun.folder / "home")
     done = twinrun("show", run.id, "--html", "absent/run.html")
     assert (done.code, "Cannot write absent/run.html" in done.err) == (2, True)
+
+
+def test_the_wheel_has_every_template_and_static_file(request):
+    root = request.config.rootpath
+    shipped = {file.distribution_path for file in WheelBuilder(str(root)).recurse_included_files()}
+    files = [path for kind in ("html", "css", "js", "svg") for path in (root / "service").rglob(f"*.{kind}")]
+    assert files
+    assert {str(path.relative_to(root / "service")) for path in files} <= shipped

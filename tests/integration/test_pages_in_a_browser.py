@@ -84,7 +84,7 @@ def test_a_click_on_a_spectrogram_plays_from_there(browser, service, bench):  # 
         sign_in(tab)
         tab.get_by_role("link", name="Listen to speech").click()
         expect(tab.locator(".chart .line")).to_have_count(2)
-        expect(tab.locator(".chart text", has_text="Onset after")).to_be_visible()
+        expect(tab.locator(".chart text", has_text="After: onset at")).to_be_visible()
         _seek(tab)
         assert {("media", 206), ("image", 200)} <= set(replies)
 

@@ -1,5 +1,6 @@
 """`twinrun serve`, `twinrun worker` and `twinrun migrate`."""
 
+import gc
 import logging
 import os
 import signal
@@ -39,6 +40,8 @@ def serve(
 
     with _listening(host, port) as listener, _service() as (queue, start_worker):
         app = create_app(queue)
+        # Or every few large pages would wait while the collector walks all that has been imported.
+        gc.freeze()
         if not no_worker:
             start_worker(None)
         where = f"[{host}]" if ":" in host else host

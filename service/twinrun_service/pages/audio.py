@@ -135,7 +135,7 @@ def _quality(tracks: list[Track], duration_s: float) -> Chart | None:
             ]
             lines.append(Line(track.role, points))
         if track.onset_s is not None:
-            label = f"Onset {track.role}, {clock(track.onset_s)}"
+            label = f"{track.role.capitalize()}: onset at {clock(track.onset_s)}"
             marks.append(Mark(track.role, share(track.onset_s, duration_s), label))
     title = "Quality over time, as an opinion score from 1 to 5"
     return Chart(title, clock_ticks(duration_s), scale.ticks(), lines, marks=marks) if lines else None

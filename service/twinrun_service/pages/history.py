@@ -26,7 +26,7 @@ from twinrun_service.store.runs import RunFilter
 
 router = APIRouter()
 
-_RUNS = 40
+_RUNS = 30
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ _SENTENCES = {
     Verdict.REGRESSED: "{change} makes {where} worse, beyond noise.",
     Verdict.ERROR: "Nothing was learned about {where}.",
     Verdict.NOT_REPRODUCED: "The expected failure did not show on {where}.",
-    Verdict.UNDECIDED: "The evidence on {where} does not decide it.",
+    Verdict.UNDECIDED: "There is not enough evidence on {where} to decide.",
     Verdict.FIXED: "{change} fixes {where}.",
     Verdict.IMPROVED: "{change} makes {where} better, beyond noise.",
     Verdict.NO_HARM: "{change} does no harm to {where}, within the margin.",

@@ -42,13 +42,18 @@ def points(
         & (_arms.c.target == _deltas.c.target)
         & (_arms.c.role == "after")
     )
-    where = [*conditions(which.model_copy(update={"target": None}))]
-    where += [_deltas.c.metric == metric if metric else _deltas.c.primary]
+    where = [_deltas.c.metric == metric if metric else _deltas.c.primary]
     where += [_deltas.c[key] == value for key, value in (("target", which.target), ("suite", suite)) if value]
+    # The runs are chosen first, or SQLite would sort every delta that it has.
+    measured = (
+        select(_deltas.c.run_id).where(_deltas.c.run_id == _runs.c.id, *where).correlate(_runs).exists()
+    )
+    latest = select(_runs.c.id).where(*conditions(which.model_copy(update={"target": None})), measured)
+    latest = latest.order_by(_runs.c.created_at.desc(), _runs.c.id.desc()).limit(limit).correlate(None)
     query = (
         select(_deltas, _runs.c.created_at, _runs.c.fix, _runs.c.schedule, _arms.c.body.label("arm"))
         .select_from(_runs.join(_deltas, _deltas.c.run_id == _runs.c.id).join(_arms, after))
-        .where(*where)
+        .where(_runs.c.id.in_(latest), *where)
         .order_by(
             _runs.c.created_at.desc(), _runs.c.id.desc(), _deltas.c.target.desc(), _deltas.c.position.desc()
         )

@@ -16,7 +16,14 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import beta
 
-from benchmarks.listening_clips import Case, RememberingJudge, held_out_cases, measured, tuning_cases
+from benchmarks.listening_clips import (
+    SOUND_CLIPS,
+    Case,
+    RememberingJudge,
+    held_out_cases,
+    measured,
+    tuning_cases,
+)
 from benchmarks.listening_runs import RUNS, alarm_rate
 from benchmarks.speech_damage import CHUNK, DAMAGES, LOST
 from benchmarks.voices import RATE
@@ -136,9 +143,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tuning", action="store_true", help="the voice on which limits may be set")
-    parser.add_argument("--takes", type=int, choices=range(1, 5), default=4, help="of 10 sound clips each")
+    parser.add_argument("--sound", type=int, default=SOUND_CLIPS, help="how many sound clips, from 10 to 40")
     args = parser.parse_args()
-    clips = score(list(tuning_cases() if args.tuning else held_out_cases(args.takes)), args.folder)
+    clips = score(tuning_cases() if args.tuning else held_out_cases(args.sound), args.folder)
     met = report(clips)
     report_runs(clips)
     sys.exit(0 if met else 1)

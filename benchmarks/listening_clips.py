@@ -4,7 +4,8 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ TUNING_VOICE, *HELD_OUT_VOICES = VOICES
 TUNING_TEXTS = ("ferry", "bread")
 HELD_OUT_TEXTS = ("council", "fox", "mountain", "outage", "tides")
 SECONDS = 300
+SOUND_CLIPS = 40
 _SLOWNESS = (1.0, 0.9, 1.1, 1.0)  # Of each take.
 _ONSET_S = (200, 260)
 _FROM_THE_START = ("rough", "shuffled")
@@ -65,25 +67,26 @@ class RememberingJudge(Judge):
         return [Hearing([Word(*word) for word in words], finished) for words, finished in kept]
 
 
-def tuning_cases() -> Iterator[Case]:
-    return _cases([TUNING_VOICE], TUNING_TEXTS, takes=1)
+def tuning_cases() -> list[Case]:
+    return list(_first_takes([TUNING_VOICE], TUNING_TEXTS))
 
 
-def held_out_cases(takes: int = len(_SLOWNESS)) -> Iterator[Case]:
-    return _cases(HELD_OUT_VOICES, HELD_OUT_TEXTS, takes=takes)
+def held_out_cases(sound: int = SOUND_CLIPS) -> list[Case]:
+    """The damaged clips, their sound twins, and further takes until `sound` are sound."""
+    first = list(_first_takes(HELD_OUT_VOICES, HELD_OUT_TEXTS))
+    further = product(range(1, len(_SLOWNESS)), HELD_OUT_TEXTS, HELD_OUT_VOICES)
+    wanted = max(0, sound - sum(not case.damage for case in first))
+    return first + [Case(voice, text, take) for take, text, voice in further][:wanted]
 
 
-def _cases(voices: Sequence[str], texts: Sequence[str], *, takes: int) -> Iterator[Case]:
-    """Each voice's first takes also get each kind of damage once."""
+def _first_takes(voices: Sequence[str], texts: Sequence[str]) -> Iterator[Case]:
+    """Each voice reads each text, and gets each kind of damage once."""
     random = np.random.default_rng(0)
-    for take in range(takes):
-        for voice in voices:
-            yield from (Case(voice, text, take) for text in texts)
-            if take == 0:
-                for number, damage in enumerate(DAMAGES):
-                    twin = Case(voice, texts[number % len(texts)], take)
-                    yield replace(twin, damage=damage, onset_s=round(random.uniform(*_ONSET_S), 1))
-                yield from (Case(voice, texts[0], take, damage) for damage in _FROM_THE_START)
+    for voice in voices:
+        yield from (Case(voice, text, 0) for text in texts)
+        for number, damage in enumerate(DAMAGES):
+            yield Case(voice, texts[number % len(texts)], 0, damage, round(random.uniform(*_ONSET_S), 1))
+        yield from (Case(voice, texts[0], 0, damage) for damage in _FROM_THE_START)
 
 
 def sound_speech(case: Case) -> tuple[str, Samples]:

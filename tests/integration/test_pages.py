@@ -139,6 +139,12 @@ def test_errors_are_pages_except_in_the_api(site):
     assert client.get("/api/v1/nothing").json() == {"detail": "Not Found"}
 
 
+def test_a_bug_is_a_page_too(site, monkeypatch):
+    monkeypatch.setattr("twinrun_service.pages.overview.run_counts", lambda engine: 1 / 0)
+    reply = TestClient(site().app, raise_server_exceptions=False).get("/")
+    assert "This is a bug in twinrun" in text_of(reply, 500)
+
+
 def test_an_arm_that_never_served_has_no_score_and_its_cause_comes_first(site):
     client = site()
     diagnosis = dict(cause="code", line="ValueError: no head", hint="Mend the head.", line_number=3002)

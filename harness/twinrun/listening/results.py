@@ -7,7 +7,7 @@ from twinrun.values import Value
 FALSE_ALARM_RATE = 0.075
 """The share of sound clips that a test over many clips should assume to be given a fault.
 
-It is the upper 95% limit for the sound clips of `benchmarks/listening.py`, not their observed rate.
+It is three times the scorer's goal of 1 in 40. docs/listen.md says how far measurements bear it out.
 """
 
 Kind = Literal[

@@ -38,7 +38,7 @@ def _ramp(length: int) -> Samples:
 
 
 def _noise(before: Samples, rest: Samples, voice: str) -> Samples:
-    return _random().standard_normal(len(rest), np.float32) * rest.std()
+    return np.asarray(_random().standard_normal(len(rest), np.float32) * rest.std(), np.float32)
 
 
 def _noise_ramp(before: Samples, rest: Samples, voice: str) -> Samples:

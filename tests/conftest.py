@@ -93,6 +93,8 @@ def suites_for(specs, gsm8k_dir):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share a process. So do all that start real vLLM, so that no two run at once."""
+    # The longest groups start first.
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("vllm", "docker")])
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group("vllm" if item.get_closest_marker("vllm") else item.path.stem)

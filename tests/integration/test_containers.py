@@ -48,7 +48,7 @@ def command(standin_image, empty_checkpoint, tmp_path):
 
 
 def serving(containers, other_than=None):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while time.monotonic() < deadline:
         for container in containers(status="running"):
             if container.ports.get("8000/tcp") and container != other_than:

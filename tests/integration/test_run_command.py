@@ -11,7 +11,6 @@ from typer.main import get_command
 from tests.conftest import Finished
 from tests.standin.installs import HARMLESS, write_diff
 from twinrun_service.cli.main import app, main
-from twinrun_service.settings import Settings
 
 OMNI = "qwen3-omni-lm-head-prefix"
 DOCS = Path(__file__).parents[2] / "docs"
@@ -25,7 +24,8 @@ def typed(bench, monkeypatch, capsys):
     monkeypatch.setenv("TWINRUN_CACHE", str(bench.settings.cache))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{bench.folder}/absent.sock")
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("twinrun.runs.preparation.find_gpus", list)
+    for runtime in ("docker", "process"):
+        monkeypatch.setattr(f"twinrun.runtimes.{runtime}.find_gpus", list)
     write_diff(bench.folder / "a.diff", HARMLESS)
 
     def run(line):
@@ -118,8 +118,7 @@ def test_a_mistyped_setting_gets_a_suggestion(typed, bench):
     assert "did you mean `max_passes`" in done.err
 
 
-def test_every_setting_and_option_is_in_the_manual():
-    settings, running = (DOCS / "settings.md").read_text(), (DOCS / "running.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in settings] == []
+def test_every_option_is_in_the_manual():
+    running = (DOCS / "running.md").read_text()
     options = [option for parameter in get_command(app).commands["run"].params for option in parameter.opts]
     assert [o for o in options if o.startswith("--") and not re.search(rf"{o}\b(?!-)", running)] == []

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from twinrun.errors import BadInput
-from twinrun.runs.workplace import Workplace
 from twinrun.suites.base import Suite
 from twinrun.suites.gsm8k import gsm8k_available
 from twinrun.suites.loads import Loads
 from twinrun.targets import SuiteSpec
+
+if TYPE_CHECKING:
+    from twinrun.runs.workplace import Workplace
 
 __all__ = ["Suite", "build_suites", "gsm8k_available"]
 
@@ -17,7 +20,9 @@ __all__ = ["Suite", "build_suites", "gsm8k_available"]
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def build_suites(specs: Sequence[SuiteSpec], workplace: Workplace, say: Callable[[str], None]) -> list[Suite]:
+def build_suites(
+    specs: Sequence[SuiteSpec], workplace: "Workplace", say: Callable[[str], None]
+) -> list[Suite]:
     """The suites in the order of their specs, with data and prompts ready. `logprobs` gives three."""
     built: dict[int, list[Suite]] = {}
     # `logprobs` downloads nothing, so it goes last and finds GSM8K if a task has fetched it.
@@ -30,7 +35,7 @@ def build_suites(specs: Sequence[SuiteSpec], workplace: Workplace, say: Callable
     return suites
 
 
-def _build(spec: SuiteSpec, workplace: Workplace, say: Callable[[str], None]) -> list[Suite]:
+def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None]) -> list[Suite]:
     if spec.name == "loads":
         return [Loads(spec)]
     if spec.name == "probe":

@@ -13,6 +13,8 @@ CONFIGS = ("config.json", "params.json")
 
 _CHUNK_BYTES = 1024 * 1024
 
+_LONGEST_NAME = 255
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -22,6 +24,8 @@ class Checkpoint:
 
 
 def is_folder_name(name: str) -> bool:
+    if any(len(part) > _LONGEST_NAME for part in os.fsencode(name).split(b"/")):
+        raise BadInput(f"The checkpoint's name, {name[:40]}..., is too long.")
     return name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.lexists(name)
 
 

@@ -111,6 +111,8 @@ def test_cancel_and_rerun(service):
         ({"env": {"HF_TOKEN": "hunter2"}}, 422, "HF_TOKEN"),
         ({"modle": "hunter2"}, 422, "did you mean `model`"),
         ({"revision": "a\0"}, 422, "NUL"),
+        ({"model": "m" * 300}, 422, "too long"),
+        ({"args": "-tp " + "9" * 5000}, 422, "whole number"),
     ],
 )
 def test_refusals_name_their_cause(service, fields, status, said):

@@ -47,4 +47,5 @@ targets:
     suites:
       # The model is too weak for a score to show anything.
       - {name: word-problems, informational: true, limit: 8, fixed_shots: true, max_tokens: 96}
-      - {name: logprobs, long_tokens: 256}
+      # One request at a time, both arms round alike, and no further texts are needed to see past the noise.
+      - {name: logprobs, long_tokens: 256, concurrency: 1}

@@ -10,6 +10,8 @@ from tests.integration.test_pages import FIX, ORIGIN, site, text_of  # noqa: F40
 from tests.integration.test_pull_requests import HEAD, NAME, github  # noqa: F401
 from twinrun_service.api.sessions import COOKIE, LIFETIME_S
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "vllm/vllm-openai:v0.29.0"
 DIFF = "--- a/vllm/a.py\r\n+++ b/vllm/a.py\r\n@@ -1,2 +1,2 @@\r\n-a = 1\r\n+a = 2\r\n "
 

@@ -12,6 +12,8 @@ from tests.standin.installs import HARMLESS, MENDS_LOADING
 PROBE = """
 import json
 from vllm import unused
+
+pytestmark = pytest.mark.slow
 print(json.dumps({"metrics": {"scale": unused.scale()}}))
 """
 DOUBLES = ("unused.py", "return 1.0", "return 2.0")

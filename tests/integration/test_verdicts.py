@@ -17,6 +17,8 @@ from tests.standin.installs import (
 )
 from twinrun.errors import BadInput
 
+pytestmark = pytest.mark.slow
+
 MISMATCH = "The size of tensor a (1024) must match the size of tensor b (2048)"
 FULL_DISK = "[Errno 28] No space left on device"
 GSM8K = {"suites": ["gsm8k"], "protocol": {"shots": 1}, "env": {"STANDIN_ACCURACY": "0.8"}}

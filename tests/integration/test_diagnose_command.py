@@ -21,7 +21,8 @@ def test_standard_input_with_invalid_bytes_and_markup():
 
 
 @pytest.mark.parametrize(
-    ("content", "says"), [(None, "Cannot read"), (b"\n", "is empty"), (gzip.compress(b"x"), "is compressed")]
+    ("content", "says"),
+    [(None, "Cannot read"), (b"\n", "is empty"), (gzip.compress(b"x", mtime=0), "is compressed")],
 )
 def test_what_is_not_a_log_is_bad_input(twinrun, tmp_path, content, says):
     if content:

@@ -9,11 +9,11 @@ import pytest
 from tests.standin import PACKAGE
 from tests.standin.installs import HARMLESS, MENDS_LOADING
 
+pytestmark = pytest.mark.slow
+
 PROBE = """
 import json
 from vllm import unused
-
-pytestmark = pytest.mark.slow
 print(json.dumps({"metrics": {"scale": unused.scale()}}))
 """
 DOUBLES = ("unused.py", "return 1.0", "return 2.0")

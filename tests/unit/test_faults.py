@@ -7,7 +7,8 @@ from benchmarks.voices import TEXTS
 from twinrun.listening import JudgeRecord
 from twinrun.listening.faults import decide
 from twinrun.listening.judge import Word
-from twinrun.listening.measures import Measures, Sound
+from twinrun.listening.measures import Measures
+from twinrun.listening.results import Sound
 
 WORDS = TEXTS["mountain"].split()[:600]
 TEXT = " ".join(WORDS)

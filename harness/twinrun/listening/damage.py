@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from twinrun.listening.measures import Sound
-from twinrun.listening.results import Kind
+from twinrun.listening.results import Kind, Sound
 
 _OPENING_WINDOWS = 6
 _SILENT_SHARE = 0.9

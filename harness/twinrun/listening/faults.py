@@ -5,9 +5,9 @@ from itertools import pairwise
 from statistics import fmean
 
 from twinrun.listening.damage import Evidence, Stretch, find_damage
-from twinrun.listening.measures import Measures, Sound
+from twinrun.listening.measures import Measures
 from twinrun.listening.reading import Anchor, Heard, Reading, follow, heard_in
-from twinrun.listening.results import Fault, Kind, Listening, Window
+from twinrun.listening.results import Fault, Kind, Listening, Sound, Window
 from twinrun.listening.seams import seam_fault
 from twinrun.listening.words import unit_name, units_of
 

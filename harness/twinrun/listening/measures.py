@@ -9,7 +9,7 @@ import numpy as np
 from twinrun.listening import signals
 from twinrun.listening.audio import RATE, Clip, Samples
 from twinrun.listening.judge import DNSMOS_SAMPLES, Hearing, Judge, Word
-from twinrun.listening.results import JudgeRecord
+from twinrun.listening.results import JudgeRecord, Sound
 from twinrun.values import Value
 
 WINDOW_S = 10
@@ -19,18 +19,6 @@ _SKIPPED_S = 3.0
 _PASSAGES_AT_ONCE = 12
 # Each second hearing costs two passages, and damage can ask for one on every passage.
 _SECOND_HEARINGS = 0.2
-
-
-class Sound(Value):
-    """One window."""
-
-    start_s: float
-    end_s: float
-    quality: float
-    level_db: float
-    silent_share: float
-    flatness: float
-    repetition: float
 
 
 class Measures(Value):

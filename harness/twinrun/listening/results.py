@@ -43,7 +43,9 @@ class Fault(Value):
     message: str
 
 
-class Window(Value):
+class Sound(Value):
+    """What is measured of one window."""
+
     start_s: float
     end_s: float
     quality: float
@@ -55,6 +57,9 @@ class Window(Value):
     """Of the spectrum: near 0 for speech and 0.56 for white noise."""
     repetition: float
     """Near 1 when the sound is a copy of what came just before."""
+
+
+class Window(Sound):
     words: int
     confidence: float | None
     """Whisper's mean log-probability of the words; None without words."""

@@ -60,7 +60,7 @@ def prepare_target(
     plan: Plan, target: TargetPlan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
 ) -> Prepared:
     """Raises NodeFault when another node might do better; its subclass NodeUnfit when this one is sound."""
-    return _Preparer(plan, runtime, workplace, say).target(target)
+    return Preparer(plan, runtime, workplace, say).target(target)
 
 
 def gpus_wanted(target: TargetPlan) -> int | None:
@@ -89,7 +89,9 @@ def _counts(target: TargetPlan) -> dict[Role, int]:
     return {role: max(least, server_args.gpus_needed(arm.args)) for role, arm in target.arms.items()}
 
 
-class _Preparer:
+class Preparer:
+    """Reads each image and checkpoint once, however many targets share it."""
+
     def __init__(
         self, plan: Plan, runtime: Runtime, workplace: Workplace, say: Callable[[str], None]
     ) -> None:

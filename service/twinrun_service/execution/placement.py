@@ -10,7 +10,7 @@ from twinrun.gpus import Gpu
 from twinrun.nodes import LOCAL, Node
 from twinrun.results import TargetResult
 from twinrun.runs.plan import Plan, TargetPlan
-from twinrun.runs.preparation import Prepared, Unprepared, gpus_wanted, place, prepare_target
+from twinrun.runs.preparation import Prepared, Preparer, Unprepared, gpus_wanted, place
 from twinrun.runs.runner import Runner, not_run, open_runtime
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes.base import Runtime
@@ -39,6 +39,7 @@ class Placement:
         self._queued, self._fleet = claim.job("order") is not None, Fleet(claim.engine)
         self._stack = ExitStack()
         self._runtimes: dict[str, Runtime] = {}
+        self._preparers: dict[str, Preparer] = {}
         self._gpus: dict[str, list[Gpu]] = {}
         self._prepared: dict[tuple[str, str], Prepared] = {}
         self._failures: dict[str, dict[str, Inconclusive]] = defaultdict(dict)
@@ -107,9 +108,7 @@ class Placement:
             seat = seats[0]
             try:
                 if (name, seat.node.name) not in self._prepared:
-                    self._prepared[name, seat.node.name] = prepare_target(
-                        self._plan, target, seat.runtime, self._workplace, self._progress.say
-                    )
+                    self._prepared[name, seat.node.name] = self._preparers[seat.node.name].target(target)
                 return seat, self._prepared[name, seat.node.name]
             except (NodeFault, Unreachable) as error:
                 self._failed(target, seat.node, error)
@@ -161,6 +160,7 @@ class Placement:
                 self._plan, self._workplace, self._progress, node=node, owner=self._claim.owner
             )
             self._runtimes[node.name] = self._stack.enter_context(closing(runtime))
+            self._preparers[node.name] = Preparer(self._plan, runtime, self._workplace, self._progress.say)
         return self._runtimes[node.name]
 
     def _failed(self, target: TargetPlan, node: Node, error: Inconclusive) -> None:

@@ -25,6 +25,8 @@ HELD_OUT_TEXTS = ("council", "fox", "mountain", "outage", "tides")
 SECONDS = 300
 SOUND_CLIPS = 40
 _SLOWNESS = (1.0, 0.9, 1.1, 1.0)  # Of each take.
+# Takes 0 to 3 of these voices were heard before the check of a clip's start was written.
+_HELD_OUT_TAKES = range(4, 8)
 _ONSET_S = (200, 260)
 _FROM_THE_START = ("rough", "shuffled")
 
@@ -68,32 +70,32 @@ class RememberingJudge(Judge):
 
 
 def tuning_cases() -> list[Case]:
-    return list(_first_takes([TUNING_VOICE], TUNING_TEXTS))
+    return list(_first_takes([TUNING_VOICE], TUNING_TEXTS, 0))
 
 
 def held_out_cases(sound: int = SOUND_CLIPS) -> list[Case]:
     """The damaged clips, their sound twins, and further takes until `sound` are sound."""
-    first = list(_first_takes(HELD_OUT_VOICES, HELD_OUT_TEXTS))
-    further = product(range(1, len(_SLOWNESS)), HELD_OUT_TEXTS, HELD_OUT_VOICES)
+    first = list(_first_takes(HELD_OUT_VOICES, HELD_OUT_TEXTS, _HELD_OUT_TAKES[0]))
+    further = product(_HELD_OUT_TAKES[1:], HELD_OUT_TEXTS, HELD_OUT_VOICES)
     wanted = max(0, sound - sum(not case.damage for case in first))
     return first + [Case(voice, text, take) for take, text, voice in further][:wanted]
 
 
-def _first_takes(voices: Sequence[str], texts: Sequence[str]) -> Iterator[Case]:
+def _first_takes(voices: Sequence[str], texts: Sequence[str], take: int) -> Iterator[Case]:
     """Each voice reads each text, and gets each kind of damage once."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(take)
     for voice in voices:
-        yield from (Case(voice, text, 0) for text in texts)
+        yield from (Case(voice, text, take) for text in texts)
         for number, damage in enumerate(DAMAGES):
-            yield Case(voice, texts[number % len(texts)], 0, damage, round(random.uniform(*_ONSET_S), 1))
-        yield from (Case(voice, texts[0], 0, damage) for damage in _FROM_THE_START)
+            yield Case(voice, texts[number % len(texts)], take, damage, round(random.uniform(*_ONSET_S), 1))
+        yield from (Case(voice, texts[0], take, damage) for damage in _FROM_THE_START)
 
 
 def sound_speech(case: Case) -> tuple[str, Samples]:
     """A text that ends too soon goes on with the next one."""
     texts = TUNING_TEXTS if case.text in TUNING_TEXTS else HELD_OUT_TEXTS
     text = TEXTS[case.text] + TEXTS[texts[(texts.index(case.text) + 1) % len(texts)]]
-    return read_for(SECONDS, text, case.voice, take=case.take, slowness=_SLOWNESS[case.take])
+    return read_for(SECONDS, text, case.voice, take=case.take, slowness=_SLOWNESS[case.take % len(_SLOWNESS)])
 
 
 def measured(case: Case, judge: Judge, folder: Path) -> Measured:

@@ -82,8 +82,9 @@ def test_damage_is_named_and_dated(heard, story, name):
     assert found.onset_s == pytest.approx(52, abs=15)
 
 
-def test_a_clip_that_is_bad_from_its_first_second(heard, story):
-    found = heard(damaged(story[1][: 28 * RATE], "shuffled", 0, VOICE), None)
+@pytest.mark.parametrize("name", ["shuffled", "rough"])
+def test_a_clip_that_is_bad_from_its_first_second(heard, story, name):
+    found = heard(damaged(story[1][: 28 * RATE], name, 0, VOICE), None)
     assert (found.onset_s, found.bad_share) == (0, 1)
 
 

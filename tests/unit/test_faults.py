@@ -63,6 +63,19 @@ def test_a_slow_fade_is_dated_from_its_first_sign():
     assert faults(measures(changed=levels)) == [("fading", 100)]
 
 
+@pytest.mark.parametrize(("clarity", "expected"), [(3.6, []), (2.0, [("rough", 0)])])
+def test_a_start_of_middling_quality_is_told_apart_by_its_clarity(clarity, expected):
+    changed = {
+        start: dict(quality=3.4, clarity=clarity if start < 30 else None) for start in range(0, 200, 10)
+    }
+    assert faults(measures(changed=changed)) == expected
+
+
+def test_speech_that_recovers_from_a_distorted_start_is_sound_from_there():
+    changed = {start: dict(quality=3.4, clarity=2.0 if start < 30 else None) for start in range(0, 50, 10)}
+    assert decide(measures(changed=changed), text=TEXT).bad_share == 0.25
+
+
 def test_a_plain_voice_is_sound_and_a_bad_one_is_bad_from_the_start():
     assert faults(measures(changed={start: dict(quality=3.4) for start in range(0, 200, 10)})) == []
     assert faults(measures(changed={start: dict(quality=2.5) for start in range(0, 200, 10)})) == [

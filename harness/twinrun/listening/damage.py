@@ -12,7 +12,8 @@ from twinrun.listening.results import Kind, Sound
 
 _OPENING_WINDOWS = 6
 _SILENT_SHARE = 0.9
-_LOWEST_QUALITY = 3.0
+LOWEST_QUALITY = 3.0
+_LOWEST_CLARITY = 3.0
 _QUALITY_DROP = 0.45
 _FLATNESS = 0.2
 _REPETITION = 0.7
@@ -60,6 +61,8 @@ class _Opening:
     """Voices differ by more than damage does, so a clip is held to its own start."""
 
     quality: float
+    poor_quality: float
+    """At or below which a window is rough, whatever came before it."""
     level_db: float
     confidence: float
     pace: float | None
@@ -82,8 +85,13 @@ def _opening(windows: Sequence[Evidence]) -> _Opening:
     heard = [window for window in windows if not window.silent] or list(windows)
     first = heard[: max(1, min(_OPENING_WINDOWS, len(heard) // 2))]
     paces = [window.pace for window in first if window.pace]
+    quality = median(window.sound.quality for window in first)
+    clarities = [window.sound.clarity for window in windows if window.sound.clarity is not None]
+    # After a distorted start, only what is clearly better than that is sound.
+    distorted = bool(clarities) and median(clarities) <= _LOWEST_CLARITY
     return _Opening(
-        quality=median(window.sound.quality for window in first),
+        quality=quality,
+        poor_quality=max(LOWEST_QUALITY, quality + _QUALITY_DROP) if distorted else LOWEST_QUALITY,
         level_db=median(window.sound.level_db for window in first),
         confidence=median(window.confidence or 0 for window in first),
         pace=median(paces) if len(paces) >= _OPENING_WINDOWS // 2 else None,
@@ -94,7 +102,7 @@ def _severities(window: Evidence, opening: _Opening) -> dict[str, float]:
     sound = window.sound
     if window.silent:
         return {"level": (opening.level_db - sound.level_db) / _FADE_DB}
-    too_poor = sound.quality <= _LOWEST_QUALITY
+    too_poor = sound.quality <= opening.poor_quality
     return {
         "quality": max((opening.quality - sound.quality) / _QUALITY_DROP, float(too_poor)),
         "words": _misreading(window, opening),

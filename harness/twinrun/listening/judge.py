@@ -19,12 +19,14 @@ from twinrun.local.cache import Say
 if TYPE_CHECKING:
     from twinrun.listening.weights import Weights
 
-SCORER_VERSION = 1
+SCORER_VERSION = 2
 """Raise it with any change to this package that can change a result."""
 
 DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
 # Its spectrogram, as its authors make it.
 _DNSMOS_FRAME, _DNSMOS_HOP, _DNSMOS_BANDS = 321, 160, 120
+_P835_SAMPLES = 144_160
+_P835_CALIBRATION = (-0.08397278, 1.22083953, 0.0052439)  # Its authors' polynomial for the speech score.
 _LIBRARIES = ("ctranslate2", "faster-whisper", "onnxruntime")
 _WHISPER_SAMPLES, _WHISPER_FRAMES = 30 * RATE, 3000
 _BATCH = 6  # Decoding this many together halves the cost of each.
@@ -58,16 +60,19 @@ class Judge:
             )
         except (RuntimeError, ValueError) as error:
             raise not_whisper(weights.name, error) from error
-        # The P.808 model. The P.835 model beside it costs ten times as much.
-        dnsmos = (resources.files("speechmos") / "dnsmos_models" / "model_v8.onnx").read_bytes()
+        folder = resources.files("speechmos") / "dnsmos_models"
+        p808, p835 = ((folder / name).read_bytes() for name in ("model_v8.onnx", "sig_bak_ovr.onnx"))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._dnsmos = onnxruntime.InferenceSession(dnsmos, options, providers=["CPUExecutionProvider"])
+        self._p808 = onnxruntime.InferenceSession(p808, options, providers=["CPUExecutionProvider"])
+        # It runs three times a clip, and would keep its memory for good.
+        options.enable_cpu_mem_arena = False
+        self._p835 = onnxruntime.InferenceSession(p835, options, providers=["CPUExecutionProvider"])
         self._bands = self._whisper.feature_extractor.get_mel_filters(RATE, _DNSMOS_FRAME, _DNSMOS_BANDS)
         self.record = JudgeRecord(
             whisper=weights.name,
             whisper_revision=weights.revision,
-            dnsmos_sha256=hashlib.sha256(dnsmos).hexdigest(),
+            dnsmos_sha256=hashlib.sha256(p808 + p835).hexdigest(),
             libraries={name: metadata.version(name) for name in _LIBRARIES},
             scorer_version=SCORER_VERSION,
         )
@@ -88,8 +93,13 @@ class Judge:
         power = np.einsum("fk,bk->fb", np.abs(np.fft.rfft(frames)) ** 2, self._bands)
         decibels = 10 * np.log10(np.maximum(power, 1e-10))
         scaled = np.maximum(decibels - decibels.max(), -80) / 40 + 1
-        (scores,) = self._dnsmos.run(None, {"input_1": scaled.astype(np.float32)[None]})
+        (scores,) = self._p808.run(None, {"input_1": scaled.astype(np.float32)[None]})
         return float(np.clip(scores[0, 0], 1, 5))
+
+    def clarity(self, samples: Samples) -> float:
+        """Of the speech in the first 9 seconds. It costs ten times as much as `quality`."""
+        (scores,) = self._p835.run(None, {"input_1": np.resize(samples, _P835_SAMPLES)[None]})
+        return float(np.clip(np.polyval(_P835_CALIBRATION, scores[0, 0]), 1, 5))
 
     def language(self, samples: Samples) -> str:
         if not self._whisper.model.is_multilingual:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
+from statistics import fmean
 
 import numpy as np
 
 from twinrun.listening import signals
 from twinrun.listening.audio import RATE, Clip, Samples
+from twinrun.listening.damage import LOWEST_QUALITY
 from twinrun.listening.judge import DNSMOS_SAMPLES, Hearing, Judge, Word
 from twinrun.listening.results import JudgeRecord, Sound
 from twinrun.values import Value
@@ -19,6 +21,7 @@ _SKIPPED_S = 3.0
 _PASSAGES_AT_ONCE = 12
 # Each second hearing costs two passages, and damage can ask for one on every passage.
 _SECOND_HEARINGS = 0.2
+_CLARITY_WINDOWS = 3
 
 
 class Measures(Value):
@@ -43,12 +46,13 @@ def measure(clip: Clip, judge: Judge, language: str | None) -> Measures:
     if language is None and passages:
         language = judge.language(signals.at_normal_level(samples[slice(*passages[0])]))
     windows = _windows(len(samples))
+    sounds = _with_clarity([_sound(samples, start, end, judge) for start, end in windows], samples, judge)
     return Measures(
         duration_s=round(len(samples) / RATE, 3),
         cut=clip.cut,
         language=language,
-        sounds=[_sound(samples, start, end, judge) for start, end in windows],
-        words=_transcribe(samples, passages, judge, language) if language else [],
+        sounds=sounds,
+        words=_transcribe(samples, passages, sounds, judge, language) if language else [],
         clicks=[
             start / RATE + second for start, end in windows for second in signals.clicks(samples[start:end])
         ],
@@ -75,6 +79,21 @@ def _sound(samples: Samples, start: int, end: int, judge: Judge) -> Sound:
     )
 
 
+def _with_clarity(sounds: list[Sound], samples: Samples, judge: Judge) -> list[Sound]:
+    """Later windows are held to the start, so only the start needs a score that means something alone."""
+    whole = [s for s in sounds if s.silent_share < 0.5 and (s.end_s - s.start_s) * RATE >= DNSMOS_SAMPLES]
+    clarity = {
+        s.start_s: judge.clarity(
+            signals.at_normal_level(samples[int(s.start_s * RATE) : int(s.end_s * RATE)])
+        )
+        for s in whole[:_CLARITY_WINDOWS]
+    }
+    return [
+        s.model_copy(update={"clarity": round(clarity[s.start_s], 3)}) if s.start_s in clarity else s
+        for s in sounds
+    ]
+
+
 def _passages(samples: Samples) -> Iterator[tuple[int, int]]:
     shortest, longest = (seconds * RATE for seconds in _PASSAGE_S)
     start = 0
@@ -85,14 +104,18 @@ def _passages(samples: Samples) -> Iterator[tuple[int, int]]:
     yield start, len(samples)
 
 
-def _transcribe(samples: Samples, spans: list[tuple[int, int]], judge: Judge, language: str) -> list[Word]:
+def _transcribe(
+    samples: Samples, spans: list[tuple[int, int]], sounds: list[Sound], judge: Judge, language: str
+) -> list[Word]:
     words: list[Word] = []
     second_hearings = math.ceil(_SECOND_HEARINGS * len(spans))
     for first in range(0, len(spans), _PASSAGES_AT_ONCE):
         some = spans[first : first + _PASSAGES_AT_ONCE]
         passages = [signals.at_normal_level(samples[start:end]) for start, end in some]
-        for (start, _), passage, hearing in zip(some, passages, judge.hear(passages, language), strict=True):
-            if second_hearings and _doubtful(passage, hearing):
+        for (start, end), passage, hearing in zip(
+            some, passages, judge.hear(passages, language), strict=True
+        ):
+            if second_hearings and _doubtful(passage, hearing) and not _poor(sounds, start, end):
                 second_hearings -= 1
                 words += _later(_in_halves(passage, judge, language), start)
             else:
@@ -103,6 +126,12 @@ def _transcribe(samples: Samples, spans: list[tuple[int, int]], judge: Judge, la
 def _doubtful(passage: Samples, hearing: Hearing) -> bool:
     long_enough = len(passage) >= 3 * _SKIPPED_S * RATE
     return long_enough and (not hearing.finished or _unheard_s(passage, hearing) >= _SKIPPED_S)
+
+
+def _poor(sounds: list[Sound], start: int, end: int) -> bool:
+    """Such a passage is damaged whatever its words, so hearing it again could not clear it."""
+    during = [s.quality for s in sounds if s.start_s * RATE < end and s.end_s * RATE > start]
+    return fmean(during) <= LOWEST_QUALITY
 
 
 def _in_halves(passage: Samples, judge: Judge, language: str) -> list[Word]:

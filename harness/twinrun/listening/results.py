@@ -57,6 +57,8 @@ class Sound(Value):
     """Of the spectrum: near 0 for speech and 0.56 for white noise."""
     repetition: float
     """Near 1 when the sound is a copy of what came just before."""
+    clarity: float | None = None
+    """DNSMOS's score for undistorted speech, from 1 to 5. Only the first three windows of speech have it."""
 
 
 class Window(Sound):

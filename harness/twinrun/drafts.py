@@ -5,19 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import Field
+
 from twinrun.checkpoints import is_folder_name
+from twinrun.documents import MAX_BYTES, parse_document
 from twinrun.errors import BadInput
-from twinrun.fixes import FIX_FILE, Fix, load_fix
+from twinrun.fixes import FIX_FILE, Fix, FixFile, load_fix
+from twinrun.importing.listing import target_yaml
 from twinrun.patches import Patch, parse_diff, read_patch
 from twinrun.patches.patch import EDIT_SUFFIXES
 from twinrun.pull_requests import PullRequest
-from twinrun.text import typed_path
+from twinrun.targets import Target
+from twinrun.text import read_text, typed_path
+from twinrun.values import Value
 
 _TEMPLATE = """\
 summary: {summary}
 links: {links}
 image: {image}
 patch: {patch}
+"""
+_PLACEHOLDER = """\
 targets:
   - name: main
     {model}
@@ -32,6 +40,10 @@ targets:
   #   model: OWNER/CHECKPOINT
   #   control: true
 """
+
+
+class _TargetsFile(Value):
+    targets: list[Target] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -57,20 +69,19 @@ def draft_from_pull_request(pull: PullRequest, image: str) -> Draft:
     return Draft(image, patch, {"change.diff": patch.text}, pull.title, [f"{pull.url}/commits/{pull.head}"])
 
 
-def write_draft(draft: Draft, folder: Path, model: str | None) -> Fix:
+def write_draft(draft: Draft, folder: Path, model: str | None, *, targets: Path | None = None) -> Fix:
+    """`targets` is a file such as `twinrun import` writes, which takes the placeholder target's place."""
+    if model and targets:
+        raise BadInput("Give either `--model` or `--targets`, whose targets name their own checkpoints.")
     if not draft.patch.paths:
         raise BadInput(" ".join(["The patch changes nothing in an installed package.", *draft.patch.skipped]))
-    if model and is_folder_name(model):
-        model = str(typed_path(model).absolute())
-    text = _TEMPLATE.format(
+    head = _TEMPLATE.format(
         summary=_quoted(draft.summary),
         links=json.dumps(draft.links),
         image=_quoted(draft.image),
         patch=json.dumps(list(draft.files)),
-        model=f"model: {_quoted(model)}"
-        if model
-        else "# With no `model` here, `twinrun run` needs `--model`.",
     )
+    text = _with_targets(head, targets) if targets else head + _placeholder(model)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -80,6 +91,27 @@ def write_draft(draft: Draft, folder: Path, model: str | None) -> Fix:
     except OSError as error:
         raise BadInput(f"Cannot make {folder}: {error.strerror}.") from error
     return load_fix(folder)
+
+
+def _placeholder(model: str | None) -> str:
+    if not model:
+        return _PLACEHOLDER.format(model="# With no `model` here, `twinrun run` needs `--model`.")
+    if is_folder_name(model):
+        model = str(typed_path(model).absolute())
+    return _PLACEHOLDER.format(model=f"model: {_quoted(model)}")
+
+
+def _with_targets(head: str, path: Path) -> str:
+    text = read_text(path, limit=MAX_BYTES)
+    targets = parse_document(text, _TargetsFile, str(path)).targets
+    try:
+        # The text as it stands keeps the comments that say what an import left out.
+        parse_document(head + text, FixFile, str(path))
+    except BadInput:
+        # JSON, or a document that starts with `---`, cannot follow other keys.
+        text = "targets:\n" + "\n".join(map(target_yaml, targets))
+        parse_document(head + text, FixFile, str(path))
+    return head + text
 
 
 def _quoted(text: str) -> str:

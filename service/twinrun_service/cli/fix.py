@@ -86,6 +86,9 @@ def new(
     image: Annotated[str | None, typer.Option(help="The stock image; with --pr, its merge base's.")] = None,
     model: Annotated[str | None, typer.Option(help="The checkpoint of the first target.")] = None,
     json: JsonFlag = False,
+    targets: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its targets, as `twinrun import` writes them.")
+    ] = None,
 ) -> None:
     """Start a fix from a diff or a pull request."""
     from twinrun.drafts import draft_from_files, draft_from_pull_request, write_draft
@@ -105,11 +108,12 @@ def new(
         raise BadInput(
             "Give the stock image that the patch is for, such as `--image vllm/vllm-openai:v0.29.0`."
         )
-    fix = write_draft(draft, typed_path(folder), model)
+    fix = write_draft(draft, typed_path(folder), model, targets=typed_path(targets) if targets else None)
     if json:
         print_json({"folder": str(fix.folder), "image": fix.file.image, "skipped": draft.patch.skipped})
         return
-    lines = [*draft.patch.skipped, f"Made {folder}. Describe its target in fix.yaml, then run the fix."]
+    step = "Look over its targets" if targets else "Describe its target"
+    lines = [*draft.patch.skipped, f"Made {folder}. {step} in fix.yaml, then run the fix."]
     stdout.print("\n".join(lines), soft_wrap=True)
 
 

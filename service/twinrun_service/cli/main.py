@@ -14,6 +14,7 @@ from twinrun_service.cli.demo import demo
 from twinrun_service.cli.diagnose import diagnose
 from twinrun_service.cli.doctor import doctor
 from twinrun_service.cli.history import runs, show
+from twinrun_service.cli.importing import import_targets
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.listen import listen
 from twinrun_service.cli.output import stderr
@@ -37,6 +38,7 @@ app.add_typer(fix.app, name="fix")
 app.command()(compare)
 app.command()(diagnose)
 app.command()(doctor)
+app.command("import")(import_targets)
 app.command()(inspect)
 app.command()(listen)
 

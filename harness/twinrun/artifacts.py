@@ -1,6 +1,7 @@
 """Write files that other processes may read at any moment."""
 
 import secrets
+import shutil
 from pathlib import Path
 
 
@@ -13,6 +14,17 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def share(source: Path, copy: Path) -> None:
+    """Give another run the same file, which then outlives the pruning of the first."""
+    if copy.exists() or not source.exists():
+        return
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        copy.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, copy)
 
 
 def make_way(path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +25,8 @@ _TAIL_CHARACTERS = 2000
 _LOOP_RATIO = 0.25
 _SHORT_CHARACTERS = 16
 _EXAMPLE_CHARACTERS = 60
+
+_Shown = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def unanswered(asked: Sample, failure: RequestFailed) -> Sample:
 
 def non_finite(samples: Sequence[Sample]) -> Failure | None:
     """One is enough: no sound model computes NaN, and NaN can pass for a perfect score."""
-    count = sum(_shows(sample, "non_finite") for sample in samples)
+    count = sum("non_finite" in _symptoms_of(sample) for sample in samples)
     if not count:
         return None
     line = f"{count} of {len(samples)} replies held non-finite values (NaN or infinity)"
@@ -116,54 +118,60 @@ def non_finite(samples: Sequence[Sample]) -> Failure | None:
 
 def shares(samples: Sequence[Sample]) -> dict[str, float]:
     """The share of the answers that shows each symptom."""
-    answered = [sample for sample in samples if sample.error is None]
-    return {name: sum(_shows(s, name) for s in answered) / max(len(answered), 1) for name in _SYMPTOMS}
+    answered = [_symptoms_of(sample) for sample in samples if sample.error is None]
+    counts = Counter(name for shown in answered for name in shown)
+    return {name: counts[name] / max(len(answered), 1) for name in _SYMPTOMS}
 
 
 def suspicion(samples: Sequence[Sample]) -> str | None:
     """What would be a collapse if more answers showed it as often as these do."""
-    found = (name for name, share in shares(samples).items() if share > _SYMPTOMS[name].ceiling)
-    return next(
-        (f"{shares(samples)[name]:.0%} of its answers {_SYMPTOMS[name].phrase}" for name in found), None
-    )
+    for name, share in shares(samples).items():
+        if share > _SYMPTOMS[name].ceiling:
+            return f"{share:.0%} of its answers {_SYMPTOMS[name].phrase}"
+    return None
 
 
 def judge(samples: Sequence[Sample], baseline: Sequence[Sample] = (), *, chat: bool) -> Failure | None:
     """Whether these answers have collapsed. It may be asked again as more arrive, in question order."""
     if failure := non_finite(samples):
         return failure
-    sound = {sample.question: sample for sample in baseline if sample.error is None}
+    sound = {sample.question: _symptoms_of(sample) for sample in baseline if sample.error is None}
     # A question asked again is no new evidence, and an arm may break only in a later pass.
-    passes: dict[int, dict[str, Sample]] = defaultdict(dict)
+    passes: dict[int, dict[str, _Shown]] = defaultdict(dict)
     for sample in samples:
         if sample.error is None:
-            passes[sample.pass_number][sample.question] = sample
+            passes[sample.pass_number][sample.question] = _symptoms_of(sample)
     for answers in passes.values():
         for name in _SYMPTOMS:
-            if failure := _judge_symptom(name, list(answers.values()), sound, chat):
+            if failure := _judge_symptom(name, answers, sound, samples, chat):
                 return failure
     return None
 
 
-def _judge_symptom(name: str, answers: list[Sample], sound: dict[str, Sample], chat: bool) -> Failure | None:
+def _judge_symptom(
+    name: str, answers: dict[str, _Shown], sound: dict[str, _Shown], samples: Sequence[Sample], chat: bool
+) -> Failure | None:
     symptom = _SYMPTOMS[name]
-    showing = [sample for sample in answers if _shows(sample, name)]
-    fails = _tail(len(showing), len(answers), symptom.ceiling) < _ALPHA_ALONE
-    pairs = [(_shows(sound[s.question], name), _shows(s, name)) for s in answers if s.question in sound]
+    showing = sum(name in shown for shown in answers.values())
+    fails = _tail(showing, len(answers), symptom.ceiling) < _ALPHA_ALONE
+    pairs = [
+        (name in sound[question], name in shown) for question, shown in answers.items() if question in sound
+    ]
     if pairs:
         gained, lost = pairs.count((False, True)), pairs.count((True, False))
         alpha = _ALPHA_CONFIRMING if fails else _ALPHA_PAIRED
         fails = gained - lost >= symptom.excess * len(pairs) and _tail(gained, gained + lost, 0.5) < alpha
     elif sound:
         # Other questions, and more of them, must not fail an arm for what the sound one does as often.
-        usual = sum(_shows(sample, name) for sample in sound.values()) / len(sound)
-        fails = fails and len(showing) / len(answers) - usual >= symptom.excess
+        usual = sum(name in shown for shown in sound.values()) / len(sound)
+        fails = fails and showing / len(answers) - usual >= symptom.excess
     if not fails:
         return None
-    line = f"{len(showing)} of {len(answers)} answers {symptom.phrase}"
+    line = f"{showing} of {len(answers)} answers {symptom.phrase}"
     if pairs:
         line += f", against {sum(before for before, _ in pairs)} of {len(pairs)} on the other arm"
-    if example := ((showing[0].answer or "").strip() or (showing[0].reasoning or "")):
+    first = next(sample for sample in samples if name in _symptoms_of(sample))
+    if example := ((first.answer or "").strip() or (first.reasoning or "")):
         line += f"; one ends in {example[-_EXAMPLE_CHARACTERS:]!r}"
     # A protocol under which the other arm is sound is not at fault.
     hint = None if sound or (name == "empty" and chat) else symptom.protocol_hint
@@ -178,9 +186,9 @@ def _tail(count: int, trials: int, chance: float) -> float:
     return float(bdtrc(count - 1, trials, chance)) if count else 1.0
 
 
-def _shows(sample: Sample, name: str) -> bool:
+def _symptoms_of(sample: Sample) -> _Shown:
     found = sample.detail.get("symptoms")
-    return isinstance(found, list) and name in found
+    return tuple(map(str, found)) if isinstance(found, list) else ()
 
 
 def _is_stuck(text: str) -> bool:

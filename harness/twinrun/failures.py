@@ -17,6 +17,7 @@ FailureKind = Literal[
     "failed_requests",
 ]
 
+DEATHS = ("did_not_start", "crashed")
 START_TIMEOUT = "start-timeout"
 
 

@@ -64,6 +64,21 @@ def patched_files(changes: Sequence[FileChange], events: Sequence[Event]) -> lis
     ]
 
 
+def unwatched_files(changes: Sequence[FileChange]) -> list[PatchedFile]:
+    """As a stock image holds them, for an arm that was not started."""
+    return [
+        PatchedFile(
+            path=change.path,
+            sha256_before=change.sha256_before,
+            sha256_after=change.sha256_after,
+            sha256=change.sha256_before,
+            imported=None,
+            functions=[ChangedFunction(name=name) for name in changed_code(change).functions],
+        )
+        for change in changes
+    ]
+
+
 def exercise(before: Sequence[PatchedFile], after: Sequence[PatchedFile]) -> Exercise:
     """A changed function that never ran outweighs a changed import beside it, which runs regardless."""
     deleted = [file for file in before if file.sha256_after is None]

@@ -29,14 +29,20 @@ class PatchedFile(Value):
     sha256_before: str | None
     sha256_after: str | None
     sha256: str | None
-    """Read back from inside the running arm."""
-    imported: bool
-    """For a data file, whether it was opened."""
+    """Read back from inside the running arm, or from the image of one that was not started."""
+    imported: bool | None
+    """For a data file, whether it was opened. None for an arm that was reused and never started."""
     functions: list[ChangedFunction] = Field(default_factory=list)
 
 
+class Reuse(Value):
+    run: str
+    """The one that stored the answers."""
+    asked_at: datetime
+
+
 class Attempt(Value):
-    """One start of an arm."""
+    """One start of an arm, or stored answers in place of one."""
 
     number: int
     failure: FailureKind | None = None
@@ -48,6 +54,9 @@ class Attempt(Value):
     duration_s: float = 0.0
     interrupted: bool = False
     """twinrun itself was stopped. The passes that this start finished count."""
+    reused: Reuse | None = None
+    superseded: bool = False
+    """The arm was asked afresh to confirm a regression, so these answers enter no score."""
 
 
 class ArmResult(Value):
@@ -68,6 +77,12 @@ class ArmResult(Value):
     failure: FailureKind | None = None
     diagnosis: Diagnosis | None = None
     attempts: list[Attempt] = Field(default_factory=list)
+    reused: Reuse | None = None
+    """Set when stored answers enter its scores."""
+
+    @property
+    def starts(self) -> int:
+        return sum(attempt.reused is None for attempt in self.attempts)
 
 
 class Arms(Value):
@@ -95,6 +110,8 @@ class SuiteResult(Value):
     protocol: dict[str, JsonValue] = Field(default_factory=dict)
     fingerprint: str = ""
     """Equal wherever the stock arm and its questions are the same."""
+    sample_keys: dict[Role, str] = Field(default_factory=dict)
+    """For each arm whose samples a later run may reuse, the hash of all that could change them."""
     scores: dict[Role, dict[str, float]] = Field(default_factory=dict)
     """Each arm's mean by metric, also where the other arm has none."""
     failed_requests: dict[Role, int] = Field(default_factory=dict)
@@ -134,6 +151,7 @@ class PatchRecord(Value):
 
 
 Status = Literal["queued", "running", "finished", "cancelled"]
+Kept = Literal["audio", "logs", "samples"]
 
 
 class Problem(Value):
@@ -141,6 +159,24 @@ class Problem(Value):
 
     message: str
     bad_input: bool = False
+
+
+class TimeSpent(Value):
+    """In seconds. All but the last add up to the run's time."""
+
+    queued_s: float = 0.0
+    """Until a worker took it for the last time, so with any try that was interrupted."""
+    preparing_s: float = 0.0
+    """Images, checkpoints and prompts."""
+    waiting_s: float = 0.0
+    """For GPUs."""
+    starting_s: float = 0.0
+    asking_s: float = 0.0
+    stopping_s: float = 0.0
+    scoring_s: float = 0.0
+    other_s: float = 0.0
+    gpu_s: float = 0.0
+    """The time for which each GPU was leased, added up."""
 
 
 class RunSummary(Value):
@@ -165,6 +201,9 @@ class RunResult(RunSummary):
     patch: PatchRecord | None = None
     twinrun_version: str
     problem: Problem | None = None
+    time: TimeSpent | None = None
+    pruned: list[Kept] = Field(default_factory=list)
+    """What `twinrun prune` has deleted."""
     targets: list[TargetResult] = Field(default_factory=list)
 
     @property

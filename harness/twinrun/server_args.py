@@ -19,7 +19,21 @@ _PARALLEL = (
 )
 # vLLM takes any unambiguous start of an option's name, and `--tensor-parallel` is common.
 _READ = (*_OURS, "--hf-token", "--served-model-name", "--enforce-eager", *(names[0] for names in _PARALLEL))
+# Each names something that the server reads for itself, and that may change under the same name.
+_OTHER_FILES = (
+    "--chat-template",
+    "--code-revision",
+    "--config",
+    "--generation-config",
+    "--hf-config-path",
+    "--lora-modules",
+    "--speculative-model",
+    "--tokenizer",
+    "--tokenizer-revision",
+)
 _FLAG = re.compile(r"--?[A-Za-z]")
+# A path, a settings file, or the draft model in a setting that is given as JSON or with dots.
+_OTHER_FILE = re.compile(r"""(^|["'=])(/|\.\.?/|~/)|\.(ya?ml|json|jinja|py)\b|[."']model($|["'])""")
 _SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)", re.IGNORECASE)
 _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
 
@@ -64,6 +78,17 @@ def tensor_parallel(args: Sequence[str]) -> int:
 
 def gpus_needed(args: Sequence[str]) -> int:
     return math.prod(_size(args, names) for names in _PARALLEL)
+
+
+def name_other_files(args: Sequence[str]) -> bool:
+    """Whether the server would read more than its image and its checkpoint."""
+    for flag, words in _options(args):
+        values = [value for value in (words[0].partition("=")[2], *words[1:]) if value]
+        if flag in _OTHER_FILES and values not in (["auto"], ["vllm"]):
+            return True
+        if any(_OTHER_FILE.search(word) for word in (words[0].partition("=")[0], *values)):
+            return True
+    return False
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from twinrun.failures import FailureKind
 from twinrun.values import Value
 
 AUDIO_SUITES = ("speech", "transcription")
+DEFAULT_SUITES = ("gsm8k", "logprobs")
 
 
 def _split(value: object) -> object:
@@ -143,7 +144,7 @@ class Target(Value):
     args: Arguments = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
     hardware: Hardware = Hardware()
-    suites: list[SuiteSpec] = Field([SuiteSpec(name="gsm8k"), SuiteSpec(name="logprobs")], min_length=1)
+    suites: list[SuiteSpec] = Field([SuiteSpec(name=name) for name in DEFAULT_SUITES], min_length=1)
     expect: Expect | None = None
     control: bool = False
     local: bool = False

@@ -1,12 +1,20 @@
-"""Read text files as editors and shells really save them."""
+"""Read text files as editors and shells really save them, and make text safe to show."""
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from twinrun.errors import BadInput
 
 MIB = 1024 * 1024
+
+# Control characters would steer a terminal, and direction marks would reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def typed_path(name: str | Path) -> Path:

@@ -17,7 +17,7 @@ _SUITE_NAME = re.compile(r"[\w-]+(\.\d+\w*)*", re.ASCII)
 
 def admit(request: Request, settings: Settings) -> None:
     for image in filter(None, (request.image, request.before.image, request.after.image)):
-        _admit_image(image, settings)
+        admit_image(image, settings)
     for name in filter(
         None, (request.model, request.before.model, request.after.model, request.protocol.data)
     ):
@@ -30,7 +30,7 @@ def admit(request: Request, settings: Settings) -> None:
             _admit_path(suite, settings)
 
 
-def _admit_image(image: str, settings: Settings) -> None:
+def admit_image(image: str, settings: Settings) -> None:
     if image.lower().startswith(("http://", "https://")):
         if image.rstrip("/") not in [url.rstrip("/") for url in settings.allowed_endpoints]:
             raise Forbidden("That server's address is not among the service's `allowed_endpoints`.")

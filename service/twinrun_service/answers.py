@@ -25,6 +25,8 @@ class Answers(Value):
 
 def find_suite(run: RunResult, target: str | None, suite: str | None) -> tuple[TargetResult, SuiteResult]:
     """The first that fits."""
+    if "samples" in run.pruned:
+        raise NotFound(f"The answers of the run {run.id} have been pruned.")
     for each in run.targets:
         for result in each.suites:
             if target in (None, each.name) and suite in (None, result.name):
@@ -78,4 +80,5 @@ def comment(store: Store, run: RunResult) -> str:
 
 def _counts(sample: StoredSample, arm: ArmResult) -> bool:
     final = arm.attempts[:-1] if arm.failure else arm.attempts
-    return not any(attempt.failure and attempt.number == sample.attempt for attempt in final)
+    dropped = [*(a for a in final if a.failure), *(a for a in arm.attempts if a.superseded)]
+    return all(attempt.number != sample.attempt for attempt in dropped)

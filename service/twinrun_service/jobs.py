@@ -2,20 +2,22 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 
 from pydantic import SecretStr
 from sqlalchemy.exc import SQLAlchemyError
 
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.results import Problem, RunResult
+from twinrun.results import Problem, Role, RunResult
 from twinrun.runs.plan import Plan, make_plan
-from twinrun.runs.preparation import Prepared, Unprepared
+from twinrun.runs.preparation import Prepared
 from twinrun.runs.request import Request
 from twinrun.runs.runner import Runner, not_run
+from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.statistics import Rule
 from twinrun_service.catalog import located
@@ -27,6 +29,7 @@ from twinrun_service.orders import Order, RuleOptions
 from twinrun_service.settings import Settings
 from twinrun_service.store import Store, open_database
 from twinrun_service.store.archive import RunArchive
+from twinrun_service.store.baselines import StoredBaselines
 from twinrun_service.store.claims import Claim, cancel
 
 # The settings that can change a verdict, and so belong in the command that repeats a run.
@@ -37,6 +40,11 @@ logger = logging.getLogger(__name__)
 
 def execute(request: Request, settings: Settings, progress: Progress) -> RunResult:
     """In this process. Bad input raises and stores nothing. An interrupted run is stored as cancelled."""
+    return execute_order(Order(request=request), settings, progress)
+
+
+def execute_order(order: Order, settings: Settings, progress: Progress) -> RunResult:
+    request, settings = order.request, settings.with_options(**order.rule.model_dump())
     reporter = Reporter(progress)
     workplace = workplace_for(settings, new_id(), reporter.heed)
     plan = make_plan(request, workplace)
@@ -51,8 +59,10 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
             try:
                 claim.begin(run)
                 reporter.claim = claim
-                with suppress(Superseded), _ending(claim):
-                    _run_targets(claim, placement, plan, targets, workplace, reporter)
+                with suppress(Superseded), _ending(claim, workplace.stopwatch):
+                    baselines = _baselines(claim, order, settings)
+                    runner = Runner(plan, targets, workplace, reporter, RunArchive(claim), baselines)
+                    _run_targets(claim, placement, runner)
             except KeyboardInterrupt:
                 cancel(engine, run.id)
                 progress.say(f"Run {run.id} is cancelled")
@@ -63,16 +73,19 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
 def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Reporter) -> None:
     """A queued run, from wherever it was left. It stays open only if this claim or the database is lost."""
     reporter.claim = claim
+    stopwatch = Stopwatch(queued_since=Store(claim.engine).run(claim.run_id).created_at)
     try:
-        with _ending(claim):
+        with _ending(claim, stopwatch):
             order = Order.model_validate(claim.job("order"))
             settings = settings.with_options(**order.rule.model_dump())
-            workplace = workplace_for(settings, claim.run_id, reporter.heed)
+            workplace = replace(workplace_for(settings, claim.run_id, reporter.heed), stopwatch=stopwatch)
             plan = make_plan(located(order.request, settings), workplace)
             claim.describe(describe(claim.run_id, order.request, plan, settings))
             with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
                 targets = [placement.prepare(target) for target in plan.targets]
-                _run_targets(claim, placement, plan, targets, workplace, reporter)
+                baselines = _baselines(claim, order, settings)
+                runner = Runner(plan, targets, workplace, reporter, RunArchive(claim), baselines)
+                _run_targets(claim, placement, runner)
     except SQLAlchemyError:
         raise
     except TwinrunError as error:
@@ -125,26 +138,29 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
     )
 
 
-def _run_targets(
-    claim: Claim,
-    placement: Placement,
-    plan: Plan,
-    targets: Sequence[Prepared | Unprepared],
-    workplace: Workplace,
-    progress: Progress,
-) -> None:
-    runner, finished = Runner(plan, targets, workplace, progress, RunArchive(claim)), claim.finished_targets()
-    for target in targets:
+def _baselines(claim: Claim, order: Order, settings: Settings) -> StoredBaselines:
+    """A bisection always reuses what it asked itself, and for either arm."""
+    since: dict[Role, datetime] = {}
+    if settings.reuse_days and not order.request.fresh:
+        since["before"] = datetime.now(UTC) - timedelta(days=settings.reuse_days)
+    if began := order.bisecting_since:
+        since["before"] = since["after"] = min(since.get("before", began), began)
+    return StoredBaselines(claim.engine, settings.artifacts_of, since, began)
+
+
+def _run_targets(claim: Claim, placement: Placement, runner: Runner) -> None:
+    finished = claim.finished_targets()
+    for target in runner.targets:
         if target.plan.target.name in finished:
             continue
         result = placement.run(runner, target.plan) if isinstance(target, Prepared) else not_run(target)
         claim.add_target(result)
-        if len(targets) > 1:
-            progress.say(f"{result.name}: {result.verdict}")
+        if len(runner.targets) > 1:
+            runner.progress.say(f"{result.name}: {result.verdict}")
 
 
 @contextmanager
-def _ending(claim: Claim) -> Iterator[None]:
+def _ending(claim: Claim, stopwatch: Stopwatch) -> Iterator[None]:
     try:
         yield
     except SQLAlchemyError:
@@ -152,9 +168,9 @@ def _ending(claim: Claim) -> Iterator[None]:
     except Exception as error:
         explained = isinstance(error, TwinrunError | OSError)
         message = str(error) if explained else f"twinrun itself failed with {type(error).__name__}."
-        claim.end(Problem(message=message, bad_input=isinstance(error, BadInput)))
+        claim.end(Problem(message=message, bad_input=isinstance(error, BadInput)), stopwatch.reading())
         raise
-    claim.end()
+    claim.end(time=stopwatch.reading())
 
 
 def _revealed(secret: SecretStr | None) -> str | None:

@@ -1,10 +1,14 @@
 """A run as it is asked of the service, and as it waits in the queue."""
 
 import re
+from collections import Counter
+from datetime import datetime
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from twinrun import github
+from twinrun.commits import MAX_COMMITS
 from twinrun.patches import read_patch_text
 from twinrun.runs.request import PatchFile, Protocol, Request
 from twinrun.targets import Arguments, Environment, Name, Override, Text
@@ -45,6 +49,8 @@ class Order(Value):
 
     request: Request
     rule: RuleOptions = RuleOptions()
+    bisecting_since: datetime | None = None
+    """For a step of a bisection, when that began."""
 
 
 class Serving(Plain, RuleOptions, Protocol):
@@ -58,12 +64,33 @@ class Serving(Plain, RuleOptions, Protocol):
     compute_capability: float | None = Field(None, gt=0)
     memory_gib: float | None = Field(None, gt=0)
     inspect: bool = True
+    fresh: bool = False
     suites: list[Text] = Field(default_factory=list, max_length=100)
 
     def order(self, **more: Any) -> Order:
-        fields = self.model_dump()
+        fields = self.model_dump(include={*Request.model_fields, *Serving.model_fields})
         protocol, rule = ({key: fields.pop(key) for key in m.model_fields} for m in (Protocol, RuleOptions))
         return Order(request=Request(**fields | {"protocol": protocol} | more), rule=RuleOptions(**rule))
+
+
+class BisectOrder(Serving):
+    """Images or commits, from a good one to a bad one."""
+
+    images: list[Text] = Field(default_factory=list, max_length=MAX_COMMITS)
+    commits: Text | None = None
+    """`GOOD..BAD`. Each commit's image is named by the service's `commit_image`."""
+    repository: Text = github.VLLM
+    name: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_two_ends(self) -> Self:
+        if self.commits and self.images:
+            raise ValueError("give either images or commits, not both")
+        if not self.commits and len(self.images) < 2:
+            raise ValueError("give two or more images, the good one first, or commits as GOOD..BAD")
+        if twice := [image for image, count in Counter(self.images).items() if count > 1]:
+            raise ValueError(f"`{twice[0]}` is listed twice")
+        return self
 
 
 class Submission(Serving):

@@ -29,7 +29,7 @@ APPLICATION = "twinrun"
 # keeps its state in our tables, so this never has to change, and an upgrade strands nothing.
 VERSION = "1"
 # Each is the name of a queue and of its workflow.
-RUNS, NIGHTS = "runs", "nights"
+RUNS, NIGHTS, BISECTIONS = "runs", "nights", "bisections"
 
 
 @contextmanager
@@ -53,7 +53,7 @@ class Queue:
 
     def submit(self, order: Order, *, key: str | None = None, schedule: str | None = None) -> str:
         """The run's id. The same order under the same key is the same run."""
-        order = order.model_copy(update={"request": _without_secrets(order.request)})
+        order = order.model_copy(update={"request": without_secrets(order.request)})
         digest = hashlib.sha256(order.model_dump_json(exclude_defaults=True).encode()).hexdigest()
         if known := self._known(key, digest):
             return known
@@ -138,7 +138,7 @@ class Queue:
                 raise BadInput("\n".join([f"No node can ever serve {target.target.name}.", *reasons]))
 
 
-def _without_secrets(request: Request) -> Request:
+def without_secrets(request: Request) -> Request:
     for env in (request.env, request.before.env, request.after.env):
         _refuse_secrets(env)
     arms = {

@@ -20,6 +20,8 @@ _OFFICIAL_IMAGES = ["vllm/vllm-openai[:@]*", "vllm/vllm-openai-cpu[:@]*", "vllm/
 
 Folder = Annotated[Path, AfterValidator(lambda path: typed_path(path).absolute())]
 
+Days = Annotated[float, Field(ge=0, le=36_500)]
+
 
 def _standard_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or default) / "twinrun"
@@ -46,6 +48,11 @@ class Settings(BaseSettings):
     github_token: SecretStr | None = None
     commit_image: str | None = None
     side_by_side: bool = True
+    reuse_days: Days = 30
+    keep_audio_days: Days = 14
+    keep_logs_days: Days = 90
+    keep_samples_days: Days = 90
+    keep_images_days: Days = 14
     lease_seconds: float = Field(60, ge=1, le=_WEEK_S)
     worker_runs: int = Field(4, ge=1, le=256)
     max_queued: int = Field(200, ge=1)

@@ -1,4 +1,4 @@
-"""Take runs and nights from the queue, and take over those of workers that are gone."""
+"""Take runs, nights and bisections from the queue, and take over those of workers that are gone."""
 
 import logging
 import threading
@@ -12,8 +12,9 @@ from dbos import DBOS
 from sqlalchemy.exc import SQLAlchemyError
 
 from twinrun.errors import TwinrunError
-from twinrun.reports.phrases import printable
 from twinrun.results import Problem
+from twinrun.text import printable
+from twinrun_service import bisecting
 from twinrun_service.errors import Superseded
 from twinrun_service.execution.caretaker import Caretaker
 from twinrun_service.execution.presence import Presence
@@ -21,7 +22,7 @@ from twinrun_service.execution.reporting import Reporter
 from twinrun_service.jobs import carry_out
 from twinrun_service.nightly.nights import conduct, start_due_nights
 from twinrun_service.nightly.notices import deliver_notices
-from twinrun_service.queue import APPLICATION, NIGHTS, RUNS, VERSION, Queue
+from twinrun_service.queue import APPLICATION, BISECTIONS, NIGHTS, RUNS, VERSION, Queue
 from twinrun_service.store import Store
 from twinrun_service.store.claims import OPEN, Claim
 from twinrun_service.store.database import connect
@@ -69,9 +70,11 @@ class _Worker:
         )
         self._register(RUNS, self._run)
         self._register(NIGHTS, lambda night: conduct(self._queue, night))
+        self._register(BISECTIONS, partial(bisecting.conduct, self._queue))
         DBOS.launch()
         DBOS.register_queue(RUNS, worker_concurrency=self._settings.worker_runs, on_conflict="always_update")
         DBOS.register_queue(NIGHTS)
+        DBOS.register_queue(BISECTIONS)
         chores: list[Callable[[], None]] = [
             self._take_over,
             lambda: start_due_nights(self._queue, datetime.now(UTC)),

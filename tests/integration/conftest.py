@@ -57,6 +57,8 @@ def empty_checkpoint(tmp_path_factory):
 class Bench:
     """Runs requests in this process, on the stand-in, with a store of its own."""
 
+    progress = Quiet()
+
     def __init__(self, folder, image, model, gsm8k_dir):
         self.folder, self.image, self.model = folder, image, model
         self.settings = Settings().with_options(
@@ -68,7 +70,7 @@ class Bench:
             fields["patch"] = [installs.write_diff(self.folder / "change.diff", *edits)]
         defaults = {"image": self.image, "model": self.model, "args": "--enforce-eager", "inspect": False}
         defaults["suites"] = [] if "fix" in fields else ["loads"]
-        return execute(Request(**defaults | fields), self.settings, Quiet())
+        return execute(Request(**defaults | fields), self.settings, self.progress)
 
     def target(self, *edits, **fields):
         [target] = self.run(*edits, **fields).targets

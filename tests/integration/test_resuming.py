@@ -44,7 +44,7 @@ def run_in_pieces(bench, monkeypatch, edit, between=lambda: None, **fields):
 
 def test_no_pass_is_asked_twice_and_the_delta_is_the_same(bench, monkeypatch):
     [whole] = bench.run(LOSES_A_TENTH, suites=["loads", "gsm8k"]).targets
-    target, samples = run_in_pieces(bench, monkeypatch, LOSES_A_TENTH, suites=["loads", "gsm8k"])
+    target, samples = run_in_pieces(bench, monkeypatch, LOSES_A_TENTH, suites=["loads", "gsm8k"], fresh=True)
     assert target.verdict == whole.verdict == "regressed"
     shown = {"before", "after", "worse", "better", "n"}
     assert target.deltas[0].model_dump(include=shown) == whole.deltas[0].model_dump(include=shown)
@@ -52,6 +52,19 @@ def test_no_pass_is_asked_twice_and_the_delta_is_the_same(bench, monkeypatch):
     assert [attempt.interrupted for attempt in target.arms.after.attempts] == [True, True, False]
     # The last start was asked no sum, so this is known only from an interrupted one.
     assert target.arms.after.patched_files == whole.arms.after.patched_files
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict", "reused"), [(HARMLESS, "no_harm", True), (LOSES_A_TENTH, "regressed", False)]
+)
+def test_reusing_stock_and_confirming_go_on_from_any_step(bench, monkeypatch, edit, verdict, reused):
+    bench.run(HARMLESS, suites=["loads", "gsm8k"])
+    target, samples = run_in_pieces(bench, monkeypatch, edit, suites=["loads", "gsm8k"])
+    assert (target.verdict, bool(target.arms.before.reused), target.deltas[0].n) == (verdict, reused, 150)
+    assert bool(target.arms.before.starts) != reused
+    superseded = {attempt.number for attempt in target.arms.before.attempts if attempt.superseded}
+    counted = [s for s in samples if s.role == "after" or s.attempt not in superseded]
+    assert set(Counter((s.role, s.suite, s.pass_number, s.question) for s in counted).values()) == {1}
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,18 @@ def test_as_many_are_in_flight_as_were_asked_for():
     assert sorted(concurrently(lambda _: together.wait(), range(8), 8)) == list(range(8))
 
 
+def test_more_are_in_flight_only_after_the_first_results_were_taken():
+    together, items = threading.Barrier(8, timeout=30), iter(range(100))
+    results = concurrently(lambda item: item < 12 or item > 19 or together.wait(), items, 2, then=8)
+    assert len(list(results)) == 100
+
+    items = itertools.count()
+    results = concurrently(str, items, 1, then=50)
+    assert next(results) == "0"
+    results.close()
+    assert next(items) == 3
+
+
 def test_closing_abandons_the_rest():
     items = itertools.count()
     results = concurrently(str, items, 1)

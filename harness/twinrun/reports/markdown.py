@@ -34,7 +34,7 @@ def comparison(verdict: Verdict, deltas: Sequence[Delta], notes: Sequence[str]) 
 def comment(run: RunResult, examples: Sequence[ChangedAnswer] = ()) -> str:
     head = [f"## twinrun: `{run.verdict or run.status}`", _subject(run)]
     head += [_prose(run.problem.message)] if run.problem else []
-    foot = ["To repeat this run:", _block(run.command, "sh")]
+    foot = [phrases.time_spent(run.time), "To repeat this run:", _block(run.command, "sh")]
     in_full = [part for target in run.targets for part in (*_finding(target), *_details(target, examples))]
     if len(text := _join([*head, *in_full, *foot])) <= _MAX_COMMENT:
         return text

@@ -1,12 +1,12 @@
 """The words and numbers that every kind of report shares, as plain text."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
 from twinrun.deltas import Delta
-from twinrun.results import ArmResult, PatchedFile, SuiteResult, TargetResult
+from twinrun.results import ArmResult, PatchedFile, SuiteResult, TargetResult, TimeSpent
+from twinrun.text import printable as printable
 
 DELTA_HEADINGS = (
     "Suite",
@@ -20,12 +20,6 @@ DELTA_HEADINGS = (
     "Better",
     "Verdict",
 )
-# Control characters would steer a terminal, and direction marks would reorder what a reader sees.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def amount(value: float, unit: str) -> str:
@@ -38,6 +32,27 @@ def change(value: float, unit: str) -> str:
 
 def size(value: float, unit: str) -> str:
     return f"{100 * value:.3g} pt" if unit == "fraction" else f"{value:.2g} {unit}".removesuffix(" value")
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def time_parts(time: TimeSpent) -> dict[str, float]:
+    """Those that took half a second or more, in the order of a run."""
+    phases = time.model_dump(exclude={"gpu_s"})
+    return {name.removesuffix("_s"): seconds for name, seconds in phases.items() if seconds > 0.5}
+
+
+def time_spent(time: TimeSpent | None) -> str:
+    if time is None or not (parts := time_parts(time)):
+        return ""
+    listed = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items())
+    leased = f" GPU time: {duration(time.gpu_s)}." if time.gpu_s else ""
+    return f"Time: {listed}.{leased}"
 
 
 def interval(delta: Delta) -> str:
@@ -78,6 +93,8 @@ def suite_remarks(target: TargetResult) -> Iterator[str]:
     paired = {delta.suite for delta in target.deltas}
     for suite in target.suites:
         said = [*_changed_answers(suite), *_lone_scores(suite, paired), *_figures(suite.figures)]
+        if suite.protocol.get("fixed_shots") and (shots := suite.protocol.get("shots")):
+            said.append(f"protocol: the same {shots} shots in every prompt")
         said += [f"{count} failed requests on {role}" for role, count in suite.failed_requests.items()]
         if said:
             yield f"{suite.name}: {'; '.join(said)}."
@@ -85,9 +102,9 @@ def suite_remarks(target: TargetResult) -> Iterator[str]:
 
 def arm_facts(arm: ArmResult) -> dict[str, str]:
     gpus = f"{len(arm.gpus)} x {arm.gpus[0].name}, driver {arm.gpus[0].driver}" if arm.gpus else ""
-    starts = f" ({len(arm.attempts)} starts)" if len(arm.attempts) > 1 else ""
+    how = ", ".join(filter(None, ["reused" if arm.reused else "", f"{arm.starts} starts" * (arm.starts > 1)]))
     return {
-        "Status": (arm.failure or arm.status).replace("_", " ") + starts,
+        "Status": (arm.failure or arm.status).replace("_", " ") + (f" ({how})" if how else ""),
         "Image": arm.image,
         "Digest": short(arm.image_digest),
         "vLLM": " ".join(filter(None, [arm.vllm_version, short(arm.commit)])),

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from twinrun.bisection import Bisection
 from twinrun.deltas import Delta
 from twinrun.reports import phrases
 from twinrun.results import RunResult, RunSummary, TargetResult
@@ -29,9 +30,22 @@ def report(run: RunResult, artifacts: Path | str) -> RenderableType:
         parts += [*_target(target, artifacts), ""]
     if run.problem:
         parts.append(_text(run.problem.message, "red"))
+    if spent := phrases.time_spent(run.time):
+        parts.append(_text(spent, "dim"))
     label = f"Run {run.id}, {run.title}"
     parts.append(_verdict(label, run.verdict) if run.verdict else _text(f"{label}: {run.status}", "bold"))
     return Group(*parts)
+
+
+def bisection(search: Bisection) -> RenderableType:
+    rows = [[step.image, step.outcome or "", step.run or "", step.reason or ""] for step in search.steps]
+    lines = [
+        *([f"The last good one is {search.last_good}."] if search.last_good else []),
+        *([f"Commits: {search.commit_range}"] if search.commit_range else []),
+        f"{len(search.candidates)} images, {search.starts} starts.",
+    ]
+    found = _text(search.reason or f"It was {search.status}.", _STYLES[search.exit_code])
+    return Group(_table(["Image", "Outcome", "Run", "Why"], rows), found, *map(_text, lines))
 
 
 def history(runs: Sequence[RunSummary]) -> RenderableType:

@@ -2,17 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from twinrun import proof, server_args
-from twinrun.artifacts import make_way
+from twinrun.artifacts import make_way, share
 from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
 from twinrun.failures import Diagnosis, Failure, FailureKind
-from twinrun.results import ArmResult, Attempt, Role
+from twinrun.results import ArmResult, Attempt, Reuse, Role
+from twinrun.runs.baselines import Baseline
 from twinrun.runs.endings import why_it_ended
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
@@ -60,6 +61,7 @@ class Arm:
         self._events: list[Event] = []
         self._version = self._prepared.build.versions.get("vllm")
         self._kernels: list[str] = []
+        self._stopwatch = workplace.stopwatch
 
     @property
     def label(self) -> str:
@@ -69,6 +71,31 @@ class Arm:
     def attempt_number(self) -> int:
         """Of the start under way."""
         return len(self.attempts) + 1
+
+    @property
+    def reused(self) -> Reuse | None:
+        return next((a.reused for a in self.attempts if a.reused and not a.superseded), None)
+
+    @property
+    def superseded(self) -> bool:
+        return any(attempt.superseded for attempt in self.attempts)
+
+    def reuse(self, baseline: Baseline) -> None:
+        """Enter stored answers in the account, in place of a start."""
+        account, log = baseline.account, self._log_name
+        if stored := account.attempts[-1].log:
+            make_way(self._workplace.artifacts / log)
+            share(baseline.artifacts / stored, self._workplace.artifacts / log)
+        self.start_s = account.start_s
+        self._version, self._kernels = self._version or account.version, self._kernels or account.kernels
+        self.attempts.append(Attempt(number=self.attempt_number, log=self._kept(log), reused=baseline.origin))
+
+    def share_clips(self, baseline: Baseline, samples: Iterable[Sample]) -> None:
+        for clip in (str(sample.detail["clip"]) for sample in samples if "clip" in sample.detail):
+            share(baseline.artifacts / clip, self._workplace.artifacts / clip)
+
+    def supersede(self) -> None:
+        self.attempts = [attempt.model_copy(update={"superseded": True}) for attempt in self.attempts]
 
     def serve(self, ask: Callable[[Client], Failure | None]) -> None:
         self._attempt(lambda running, start: self._serve(running, start, ask))
@@ -125,6 +152,8 @@ class Arm:
 
     def result(self) -> ArmResult:
         plan, build, checkpoint = self._prepared.plan, self._prepared.build, self._prepared.checkpoint
+        changes, started = self._target.changes, not all(attempt.reused for attempt in self.attempts)
+        files = proof.patched_files(changes, self._events)
         return ArmResult(
             status="failed" if self.failure else "sound" if self.attempts else "not_run",
             image=build.name,
@@ -138,20 +167,22 @@ class Arm:
             gpus=self._gpus,
             vllm_version=self._version,
             kernels=self._kernels,
-            patched_files=proof.patched_files(self._target.changes, self._events),
+            patched_files=proof.unwatched_files(changes) if self.attempts and not started else files,
             failure=self.failure.kind if self.failure else None,
             diagnosis=self.failure.diagnosis if self.failure else None,
             attempts=self.attempts,
+            reused=self.reused,
         )
 
     def _attempt(self, work: Callable[[Running, _Start], Failure | None]) -> None:
         start = self._start or self._begin()
         self.start_s = exit_code = None
         try:
-            with start.stack:
+            with self._stopwatch("stopping"), start.stack:
                 running = start.running or self._launch(start)
                 try:
-                    self.failure = work(running, start)
+                    with self._stopwatch("asking"):
+                        self.failure = work(running, start)
                     exit_code = running.exit_code()
                     if not (self.failure and self.failure.diagnosis.cause == "infrastructure"):
                         self._prove(running)
@@ -167,10 +198,17 @@ class Arm:
             self._record(self._ended(start, self.failure, exit_code))
 
     def _begin(self) -> _Start:
-        self._gpus = list(self._allotment.gpus(self.role))
-        log = f"{self._target.plan.target.name}/{self.role}-{self.attempt_number}.log"
-        self._start = _Start(log, time.monotonic(), ExitStack())
+        with self._stopwatch("waiting"):
+            self._gpus = list(self._allotment.gpus(self.role))
+        self._start = _Start(self._log_name, time.monotonic(), ExitStack())
         return self._start
+
+    @property
+    def _log_name(self) -> str:
+        return f"{self._target.plan.target.name}/{self.role}-{self.attempt_number}.log"
+
+    def _kept(self, log: str) -> str | None:
+        return log if (self._workplace.artifacts / log).exists() else None
 
     def _launch(self, start: _Start) -> Running:
         prepared, probe, log = self._prepared, self._target.probe, self._workplace.artifacts / start.log
@@ -187,20 +225,23 @@ class Arm:
             probe=probe.script if probe else None,
             watch=proof.watch_list(self._target.changes),
         )
-        self._runtime.wait_until_freed(launch.gpus)
+        with self._stopwatch("waiting"):
+            self._runtime.wait_until_freed(launch.gpus)
         if self._runtime.starts_servers:
             self._progress.say(f"{self.label}: starting {launch.build.name}")
-        start.running = start.stack.enter_context(self._runtime.start(launch))
+        with self._stopwatch("starting"):
+            start.running = start.stack.enter_context(self._runtime.start(launch))
         return start.running
 
     def _serve(
         self, running: Running, start: _Start, ask: Callable[[Client], Failure | None]
     ) -> Failure | None:
         with self._client(running) as client:
-            if self._runtime.starts_servers and not self._wait(running, client.healthy):
-                return self._failed(self._why_it_ended(running))
-            self._prove(running)
-            failure = self._complete_once(client)
+            with self._stopwatch("starting"):
+                if self._runtime.starts_servers and not self._wait(running, client.healthy):
+                    return self._failed(self._why_it_ended(running))
+                self._prove(running)
+                failure = self._complete_once(client)
             if failure is None:
                 self.start_s = start.ready_s or time.monotonic() - start.began
                 failure = ask(client)
@@ -286,7 +327,7 @@ class Arm:
             failure=failure.kind if failure else None,
             diagnosis=failure.diagnosis if failure else None,
             exit_code=exit_code,
-            log=start.log if (self._workplace.artifacts / start.log).exists() else None,
+            log=self._kept(start.log),
             start_s=self.start_s and round(self.start_s, 2),
             duration_s=round(time.monotonic() - start.began, 2),
         )

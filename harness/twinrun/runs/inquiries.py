@@ -1,9 +1,10 @@
 """One suite on the arms of one target: what to ask next, what was answered, and what that adds up to."""
 
 import statistics
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -15,13 +16,15 @@ from twinrun.failures import Diagnosis, Failure
 from twinrun.results import NoiseFloor, Role, SuiteResult
 from twinrun.runs.journal import Asked, Entry
 from twinrun.samples import Sample
+from twinrun.spool import Spool
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
 from twinrun.suites.base import ScoredLater, Suite
 from twinrun.verdicts import Verdict
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05
-_CHECK_EVERY = 32
+# Each check reads all the answers so far, so after the first few they come at longer and longer steps.
+_CHECK_EVERY, _CHECK_GROWTH = 32, 1.25
 # Below this, a lenient filter's score may be nothing but lucky numbers.
 _SCORE_TO_LOSE = 0.1
 
@@ -31,12 +34,26 @@ class Pass:
     role: Role
     attempt: int
     ask: Ask
-    samples: list[Sample] = field(default_factory=list)
     whole: bool = False
     seconds: float = 0.0
+    samples: Spool[Sample] = field(default_factory=Spool, init=False)
+    errors: int = field(default=0, init=False)
+    _scores: dict[str, dict[str, float]] = field(default_factory=dict, init=False)
+
+    def add(self, sample: Sample) -> None:
+        self.samples.append(sample)
+        self.errors += sample.error is not None
+        for metric, score in sample.scores.items():
+            self._scores.setdefault(metric, {})[sys.intern(sample.question)] = score
+
+    def hold(self, samples: Iterable[Sample]) -> None:
+        """In place of those that it had."""
+        self.samples, self.errors, self._scores = Spool(), 0, {}
+        for sample in samples:
+            self.add(sample)
 
     def scores(self, metric: Metric) -> dict[str, float]:
-        return {s.question: s.scores[metric.name] for s in self.samples if metric.name in s.scores}
+        return self._scores.get(metric.name, {})
 
 
 def deciding_metric(suite: Suite) -> Metric | None:
@@ -97,7 +114,7 @@ class Inquiry:
         """Finish a pass of a suite that is scored later."""
         if not isinstance(self.suite, ScoredLater) or self._refusal:
             return None
-        current.samples = self.suite.scored(current.samples)
+        current.hold(self.suite.scored(list(current.samples)))
         if not current.whole:
             return None
         failure = self._failure(current.samples, self.samples("before") if against_before else [])
@@ -119,12 +136,28 @@ class Inquiry:
         step, asked = entry.step, entry.step.asked
         if asked is None or asked.suite != self.suite.name:
             return
-        ask = Ask(asked.pass_number, range(*asked.added) if asked.added else None)
-        done = Pass(step.role, step.attempt, ask, list(entry.samples), asked.whole, asked.seconds)
+        done = Pass(step.role, step.attempt, asked.ask, asked.whole, asked.seconds)
+        done.hold(entry.samples)
         self._add(done)
         if asked.refusal:
             self._refuse(asked.refusal)
         _record(self._trial, self.suite, done)
+
+    def accepts(self, samples: Sequence[Sample], *, against_before: bool) -> bool:
+        """Whether a stored first pass is whole, and would be sound if it were given now."""
+        if [sample.question for sample in samples] != list(self.suite.questions):
+            return False
+        try:
+            if self._failure(samples, self.samples("before") if against_before else []):
+                return False
+        except Inconclusive:
+            return False
+        floor, metric = self.suite.spec.floor, deciding_metric(self.suite)
+        return (
+            floor is None
+            or metric is None
+            or statistics.fmean(s.scores[metric.name] for s in samples) >= floor
+        )
 
     def doubt(self) -> str | None:
         """Why this suite, though it decides nothing, must keep the others from clearing the patch."""
@@ -150,7 +183,7 @@ class Inquiry:
         self._passes = [done for done in self._passes if (done.role, done.attempt) != (role, attempt)]
         self._trial = self._replayed()
 
-    def samples(self, role: Role) -> list[Sample]:
+    def samples(self, role: Role) -> Sequence[Sample]:
         """Of the arm's first pass."""
         return next((done.samples for done in self._own(role)), [])
 
@@ -170,10 +203,7 @@ class Inquiry:
 
     def result(self, fingerprint: str, floor: NoiseFloor | None, *, null: bool) -> SuiteResult:
         roles = list(dict.fromkeys(done.role for done in self._passes))
-        errors = {
-            role: sum(s.error is not None for done in self._passes if done.role == role for s in done.samples)
-            for role in roles
-        }
+        errors = {role: sum(done.errors for done in self._passes if done.role == role) for role in roles}
         before, after = self.samples("before"), self.samples("after")
         result = SuiteResult(
             name=self.suite.name,
@@ -220,16 +250,16 @@ class Inquiry:
     ) -> Failure | None:
         added = current.ask.added
         questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
-        began, errors = time.monotonic(), 0
+        began, check_at = time.monotonic(), _CHECK_EVERY
         count(0, len(questions))
         with closing(self.suite.ask(client, questions)) as answers:
             for sample in answers:
-                current.samples.append(sample.model_copy(update={"pass_number": current.ask.pass_number}))
+                current.add(sample.model_copy(update={"pass_number": current.ask.pass_number}))
                 done = len(current.samples)
                 count(done, len(questions))
-                errors += sample.error is not None
-                too_many = errors > MAX_FAILED_SHARE * len(questions)
-                if too_many or done % _CHECK_EVERY == 0 or done == len(questions):
+                too_many = current.errors > MAX_FAILED_SHARE * len(questions)
+                if too_many or done in (check_at, len(questions)):
+                    check_at = max(done + _CHECK_EVERY, int(done * _CHECK_GROWTH))
                     failure = None if self.scored_later else self._failure(current.samples, baseline)
                     if failure or too_many:
                         return failure or _failed_requests(self.suite.name, current.samples)

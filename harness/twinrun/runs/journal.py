@@ -10,6 +10,7 @@ from twinrun.gpus import Gpu
 from twinrun.results import Attempt, Role
 from twinrun.runtimes.base import Event
 from twinrun.samples import Sample
+from twinrun.statistics import Ask
 from twinrun.values import Value
 
 
@@ -32,6 +33,10 @@ class Asked(Value):
     whole: bool
     seconds: float
     refusal: str | None = None
+
+    @property
+    def ask(self) -> Ask:
+        return Ask(self.pass_number, range(*self.added) if self.added else None)
 
     @property
     def finished(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twinrun.deltas import Delta
-from twinrun.failures import START_TIMEOUT
+from twinrun.failures import DEATHS, START_TIMEOUT, Diagnosis
 from twinrun.proof import Exercise
 from twinrun.reports import phrases
 from twinrun.results import ArmResult, Arms, Attempt, Role
@@ -14,7 +14,6 @@ from twinrun.verdicts import Verdict
 
 Judgement = tuple[Verdict, str]
 
-_DEATHS = ("did_not_start", "crashed")
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 
 
@@ -54,7 +53,7 @@ def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | Non
     # Stock has to fail twice for a patch to get the credit.
     if role == "before" and expect is None:
         return True
-    return _cause(last) == "unknown" and last.failure in _DEATHS
+    return _cause(last) == "unknown" and last.failure in DEATHS
 
 
 def teaches_nothing(arm: ArmResult, expect: Expect | None) -> bool:
@@ -71,7 +70,7 @@ def judge(findings: Findings) -> Judgement:
         return Verdict.ERROR, reason
     if after.failure and before.failure:
         return Verdict.STILL_BROKEN, f"Both arms fail. After: {_line(after)}"
-    if after.failure and any(_fail_alike(attempt, after) for attempt in before.attempts):
+    if after.failure and any(fail_alike(attempt.diagnosis, after.diagnosis) for attempt in before.attempts):
         return Verdict.UNDECIDED, (
             f"After fails, but so did one start of before: {_line(after)} More runs would decide it."
         )
@@ -201,8 +200,7 @@ def _too_far(delta: Delta) -> list[bool]:
     return [sign * end < -(delta.margin or 0) for end in (delta.low, delta.high)]
 
 
-def _fail_alike(attempt: Attempt, arm: ArmResult) -> bool:
-    one, other = attempt.diagnosis, arm.diagnosis
+def fail_alike(one: Diagnosis | None, other: Diagnosis | None) -> bool:
     if one is None or other is None or one.cause == "infrastructure":
         return False
     if one.signature or other.signature:
@@ -214,7 +212,7 @@ def _is_expected(failed: ArmResult | Attempt, expect: Expect | None) -> bool:
     if expect is None or failed.diagnosis is None:
         return False
     # A slow start or too little memory is not the bug that a target means by a kind of death alone.
-    if expect.message is None and failed.failure in _DEATHS and _cause(failed) == "config":
+    if expect.message is None and failed.failure in DEATHS and _cause(failed) == "config":
         return False
     return expect.failure in (None, failed.failure) and (expect.message or "") in (
         failed.diagnosis.line or ""

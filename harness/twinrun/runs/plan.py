@@ -138,10 +138,10 @@ def _adjusted(target: Target, request: Request) -> Target:
         # A control is there for its own checkpoint.
         if (request.model or request.revision) and (request.targets or not target.control):
             changes |= {"model": request.model or target.model, "revision": request.revision}
-        own = {spec.name: spec.model_dump() for spec in target.suites}
+        own = {spec.name: spec.model_dump(exclude_unset=True) for spec in target.suites}
         # How this checkpoint has to be asked holds for another task too.
         task = next((spec for spec in target.suites if "max_tokens" in suite_keys(spec.name)), None)
-        manner = task.model_dump(exclude={"floor", "metric", "shots"}) if task else {}
+        manner = task.model_dump(exclude={"floor", "metric", "shots"}, exclude_unset=True) if task else {}
         protocol = request.protocol.model_dump(exclude_none=True)
         changes["suites"] = [
             own.get(name, _keys_for(name, manner if "max_tokens" in suite_keys(name) else {}))

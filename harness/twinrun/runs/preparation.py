@@ -118,7 +118,7 @@ class Preparer:
                 probe.check_releases(build.name, build.versions)
         else:
             specs = [self._located(spec) for spec in target.suites]
-            suites = build_suites(specs, self._workplace, self._say)
+            suites = build_suites(specs, self._workplace, self._say, on_gpus=bool(gpus["before"]))
         _check_floors(suites)
         if "reference" in builds and not any(map(_has_a_score, suites)):
             notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")

@@ -57,6 +57,8 @@ class Request(Value):
     targets: list[Text] = Field(default_factory=list)
     local: bool = False
     null: bool = False
+    fresh: bool = False
+    """Start stock even where its answers are stored."""
     suites: list[Text] = Field(default_factory=list)
     protocol: Protocol = Protocol()
     gpus: int | None = Field(None, ge=0)
@@ -79,7 +81,8 @@ class Request(Value):
             *_flag("suite", self.suites),
             *_flag("env", _pairs(self.env)),
         ]
-        words += [*_flag("local", self.local or None), *_flag("null", self.null or None)]
+        for name in ("local", "null", "fresh"):
+            words += _flag(name, getattr(self, name) or None)
         words += _flag("inspect", None if self.inspect else False)
         for side, override in (("before", self.before), ("after", self.after)):
             words += [*_flag(side, override.image), *_flag(f"{side}_model", override.model)]

@@ -1,7 +1,5 @@
 """Run a plan's targets, and gather what each one found."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +12,7 @@ from twinrun.gpus import Gpu
 from twinrun.nodes import LOCAL, Node
 from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
 from twinrun.runs.arms import Arm
+from twinrun.runs.baselines import Baselines, Reusable, digest, sample_keys
 from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
@@ -30,6 +29,7 @@ from twinrun.verdicts import Verdict
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
 _TOLERANCE_WEIGHT = 0.05
+_SIDES: tuple[Role, Role] = ("before", "after")
 
 
 def open_runtime(
@@ -65,9 +65,26 @@ class Runner:
     workplace: Workplace
     progress: Progress
     archive: Archive
+    baselines: Baselines | None = None
 
     def arm(self, role: Role, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> Arm:
         return Arm(role, prepared, runtime, allotment, self.workplace, self.progress)
+
+    def reuses_stock(self, prepared: Prepared) -> bool:
+        keys = self._keys_to_reuse(prepared, "before")
+        return bool(self.baselines and keys and self.baselines.has("before", keys))
+
+    def _reusable(self, prepared: Prepared) -> Reusable:
+        if self.baselines is None:
+            return Reusable()
+        keys = {role: self._keys_to_reuse(prepared, role) for role in _SIDES}
+        found = {role: self.baselines.find(role, keys[role]) for role in _SIDES if keys[role]}
+        return Reusable({role: it for role, it in found.items() if it}, self.baselines.trusted_since)
+
+    def _keys_to_reuse(self, prepared: Prepared, role: Role) -> list[str]:
+        # A failure may come and go, and only a running stock arm shows whether a deleted file was in use.
+        deletes = any(change.after is None for change in prepared.changes)
+        return [] if self.plan.null or prepared.plan.target.expect or deletes else sample_keys(prepared, role)
 
     def _rule_for(self, suite: Suite) -> Rule:
         """One false-alarm budget covers every deciding test of the run."""
@@ -82,13 +99,16 @@ class Runner:
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
         inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
-        setting = _digest(allotment.machine, self._setting(prepared))
+        setting = digest(allotment.machine, self._setting(prepared))
         past, keep = (
             self.archive.recall(target.name, setting),
             partial(self.archive.keep, target.name, setting),
         )
+        reusable, stopwatch = self._reusable(prepared), self.workplace.stopwatch
         try:
-            Turns(prepared, arms, inquiries, self.progress, allotment, past, keep, restarts).take()
+            Turns(
+                prepared, arms, inquiries, self.progress, allotment, past, keep, restarts, reusable, stopwatch
+            ).take()
         except Inconclusive as error:
             return TargetResult(
                 name=target.name,
@@ -99,9 +119,11 @@ class Runner:
                 arms=_arm_results(arms),
                 notes=list(prepared.notes),
             )
-        findings = self._findings(prepared, arms, inquiries)
-        verdict, reason = judge(findings)
-        suites = [self._suite_result(prepared, inquiry) for inquiry in inquiries]
+        allotment.give_back()
+        with stopwatch("scoring"):
+            findings = self._findings(prepared, arms, inquiries)
+            verdict, reason = judge(findings)
+            suites = _keyed(prepared, findings.arms, [self._suite_result(prepared, i) for i in inquiries])
         if prepared.probe:
             scores = {role: sample.scores for role, arm in arms.items() for sample in arm.probed}
             suites = [SuiteResult(name="probe", protocol=prepared.probe.protocol, scores=scores)]
@@ -114,7 +136,7 @@ class Runner:
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
-            notes=[*_exercise_notes(findings, reason), *prepared.notes],
+            notes=[*_exercise_notes(findings, reason), *_reuse_notes(findings.arms), *prepared.notes],
         )
 
     def _setting(self, prepared: Prepared) -> str:
@@ -122,7 +144,7 @@ class Runner:
         arms = [(role, arm.identity, _hardware(arm.gpus)) for role, arm in prepared.arms.items()]
         suites = [(s.name, dict(s.protocol), self._rule_for(s).model_dump()) for s in prepared.suites]
         probe = prepared.probe.protocol if prepared.probe else None
-        return _digest(version("twinrun"), prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
+        return digest(version("twinrun"), prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
 
     def _findings(
         self, prepared: Prepared, arms: Mapping[Role, Arm], inquiries: Sequence[Inquiry]
@@ -141,7 +163,7 @@ class Runner:
             exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
             doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
-            shortfalls=list(_shortfalls(inquiries)),
+            shortfalls=[*_shortfalls(inquiries), *_unconfirmed(results)],
             collapse_is_shared=collapsed and _is_shared(inquiries),
         )
 
@@ -160,7 +182,7 @@ class Runner:
     def _suite_result(self, prepared: Prepared, inquiry: Inquiry) -> SuiteResult:
         stock = prepared.arms["before"]
         suite = inquiry.suite
-        fingerprint = _digest(stock.identity, _hardware(stock.gpus), suite.name, dict(suite.protocol))
+        fingerprint = digest(stock.identity, _hardware(stock.gpus), suite.name, dict(suite.protocol))
         floor = None if self.plan.null else self.archive.noise_floor(fingerprint)
         return inquiry.result(fingerprint, floor, null=self.plan.null)
 
@@ -179,8 +201,37 @@ def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:
     return [(gpu.name, gpu.driver) for gpu in gpus]
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+def _keyed(prepared: Prepared, arms: Arms, suites: list[SuiteResult]) -> list[SuiteResult]:
+    """An arm is kept for reuse if it ran, never failed, and answered all that it was asked."""
+    keys = {
+        role: found
+        for role, arm in arms.by_role()
+        if role in _SIDES and arm.starts and not any(attempt.failure for attempt in arm.attempts)
+        if not any(role in suite.failed_requests for suite in suites)
+        if (found := sample_keys(prepared, role))
+    }
+    return [
+        suite.model_copy(update={"sample_keys": {role: keys[role][at] for role in keys}})
+        for at, suite in enumerate(suites)
+    ]
+
+
+def _reuse_notes(arms: Arms) -> Iterator[str]:
+    for role, arm in arms.by_role():
+        if origin := next((attempt.reused for attempt in arm.attempts if attempt.reused), None):
+            stored = f"the answers that run {origin.run} stored, from {origin.asked_at:%Y-%m-%d}"
+            if arm.reused:
+                yield f"{role.title()} reuses {stored}. `--fresh` asks them again."
+            else:
+                yield f"After looked worse with {stored}, so {role} was asked afresh. Only that counts."
+
+
+def _unconfirmed(arms: Arms) -> Iterator[str]:
+    if arms.before.failure and any(attempt.superseded for attempt in arms.before.attempts):
+        yield (
+            "After is worse than stock's stored answers, but stock now fails, so that is not confirmed. "
+            "A run with `--fresh` would decide it."
+        )
 
 
 def _weight(suite: Suite) -> float:

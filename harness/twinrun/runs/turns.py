@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from twinrun.client import Client
 from twinrun.failures import Failure
 from twinrun.results import Role
 from twinrun.runs.arms import Arm
+from twinrun.runs.baselines import Baseline, Reusable
 from twinrun.runs.inquiries import Inquiry, Pass
 from twinrun.runs.journal import Entry, Step, counted, next_turn
 from twinrun.runs.judgement import deserves_retry, teaches_nothing
 from twinrun.runs.preparation import Prepared
+from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
+from twinrun.targets import AUDIO_SUITES
+from twinrun.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,15 @@ class Turns:
     keep: Callable[[Entry], None]
     restarts: bool
     """Whether coming back to an arm means starting it again."""
+    reusable: Reusable = field(default_factory=Reusable)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def take(self) -> None:
         early = self.allotment.side_by_side and not self.past
-        with self.arms["after"].warming_up() if early else nullcontext():
-            self._take(self.arms["before"], self.arms["after"])
+        before, after = self.arms["before"], self.arms["after"]
+        with after.warming_up() if early else nullcontext():
+            self._take(before, after)
+        self._confirm(before, after)
 
     def _take(self, before: Arm, after: Arm) -> None:
         self._until_settled(before)
@@ -44,16 +52,41 @@ class Turns:
             if not after.failure and "reference" in self.arms:
                 self._until_settled(self.arms["reference"])
         elif not self.restarts:
-            while not (before.failure or after.failure) and (
-                arm := self._waiting(before) or self._waiting(after)
-            ):
-                self._until_settled(arm)
+            self._alternate(before, after)
         elif self._waiting(before):
             self._turn(before)
             if before.failure:
                 # It was sound when it mattered. The account of its starts shows this one.
                 self._forget(before)
                 before.failure = None
+
+    def _confirm(self, before: Arm, after: Arm) -> None:
+        """No change is blamed on the strength of answers from another day."""
+        doubted = [arm for arm in (before, after) if arm.reused and not self.reusable.trusts(arm.reused)]
+        if not doubted or not self._looks_bad(after):
+            return
+        for arm in doubted:
+            self.progress.say(f"{arm.label}: asking afresh, to confirm what the stored answers show")
+            for attempt in arm.attempts:
+                self._forget(arm, attempt.number)
+            arm.supersede()
+        for arm in doubted:
+            self._until_settled(arm)
+            if arm.failure:
+                return
+        self._alternate(after, before)
+
+    def _looks_bad(self, after: Arm) -> bool:
+        if after.failure:
+            return not teaches_nothing(after.result(), None)
+        deltas = (delta for inquiry in self.inquiries for delta in inquiry.deltas())
+        return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
+
+    def _alternate(self, first: Arm, second: Arm) -> None:
+        while not (first.failure or second.failure) and (
+            arm := self._waiting(first) or self._waiting(second)
+        ):
+            self._until_settled(arm)
 
     def _waiting(self, arm: Arm) -> Arm | None:
         return arm if any(self._further(arm, inquiry) for inquiry in self.inquiries) else None
@@ -63,7 +96,9 @@ class Turns:
             # A patch gets no credit for surviving less than what stock failed under.
             return inquiry.as_before_was() if arm.role == "after" else None
         # Once one suite has regressed, nothing that another could add would change the verdict.
-        if any(other.regressed for other in self.inquiries):
+        if any(other.regressed for other in self.inquiries) or (
+            arm.role == "before" and self.arms["after"].failure
+        ):
             return None
         return inquiry.further(arm.role, arm.start_s or 0)
 
@@ -73,13 +108,17 @@ class Turns:
             self._forget(arm)
             self._turn(arm)
 
-    def _forget(self, arm: Arm) -> None:
+    def _forget(self, arm: Arm, attempt: int | None = None) -> None:
+        """By default, its last."""
         for inquiry in self.inquiries:
-            inquiry.forget(arm.role, len(arm.attempts))
+            inquiry.forget(arm.role, attempt or len(arm.attempts))
 
     def _turn(self, arm: Arm) -> None:
-        if self._recall(arm):
-            return
+        while self._recall(arm) or self._reuse(arm):
+            # Passes that stock would only give in advance are not worth a start.
+            in_advance = not self.arms["after"].attempts
+            if not arm.attempts[-1].reused or in_advance or not self._waiting(arm):
+                return
         attempt = arm.attempt_number
         if probe := self.prepared.probe:
             arm.probe(probe)
@@ -103,7 +142,68 @@ class Turns:
         for entry in counted(turn):
             for inquiry in self.inquiries:
                 inquiry.restore(entry)
-        return finished
+        if (
+            finished
+            or not (arm.attempts and arm.attempts[-1].reused)
+            or any(i.first(arm.role) for i in self.inquiries)
+        ):
+            return finished
+        # Stored answers had been taken over, and no server has to be started to end that turn.
+        self.keep(Entry(Step(role=arm.role, attempt=len(arm.attempts), account=arm.account())))
+        return True
+
+    def _reuse(self, arm: Arm) -> bool:
+        """Whether stored answers have stood in for a turn.
+
+        They are asked for just as a server's would be. How many there are depends on how their own run went,
+        so taking all of them would bias the test.
+        """
+        baseline = self.reusable.by_role.get(arm.role)
+        failed = self.arms["before"].failure or any(attempt.failure for attempt in arm.attempts)
+        if (
+            baseline is None
+            or failed
+            or arm.superseded
+            or (due := self._stored_firsts(arm, baseline)) is None
+        ):
+            return False
+        if not (due or any(self._stored_further(arm, inquiry, baseline) for inquiry in self.inquiries)):
+            return False
+        self.progress.say(f"{arm.label}: reusing the answers of run {baseline.origin.run}")
+        arm.reuse(baseline)
+        turn = Step(role=arm.role, attempt=len(arm.attempts), account=arm.account())
+
+        def take(inquiry: Inquiry, stored: Entry) -> None:
+            entry = Entry(turn.model_copy(update={"asked": stored.step.asked}), stored.samples)
+            if inquiry.suite.spec.name in AUDIO_SUITES:
+                arm.share_clips(baseline, entry.samples)
+            inquiry.restore(entry)
+            self.keep(entry)
+
+        for inquiry, first in due:
+            take(inquiry, first)
+        for inquiry in self.inquiries:
+            while further := self._stored_further(arm, inquiry, baseline):
+                take(inquiry, further)
+        self.keep(Entry(turn))
+        return True
+
+    def _stored_firsts(self, arm: Arm, baseline: Baseline) -> list[tuple[Inquiry, Entry]] | None:
+        """The first passes that are due. None if one is missing, or shows the arm failing."""
+        firsts = []
+        for inquiry in self.inquiries:
+            if ask := inquiry.first(arm.role):
+                entry = baseline.answers(inquiry.suite.name, ask)
+                if entry is None or not inquiry.accepts(
+                    entry.samples, against_before=self._held_to_before(arm)
+                ):
+                    return None
+                firsts.append((inquiry, entry))
+        return firsts
+
+    def _stored_further(self, arm: Arm, inquiry: Inquiry, baseline: Baseline) -> Entry | None:
+        ask = self._further(arm, inquiry)
+        return baseline.answers(inquiry.suite.name, ask) if ask else None
 
     def _question(self, arm: Arm, unscored: list[tuple[Inquiry, Pass]], client: Client) -> Failure | None:
         """Every suite gets its first pass before any gets a second, so that a failure shows early."""
@@ -136,7 +236,8 @@ class Turns:
         for inquiry, current in unscored:
             self.allotment.give_back()
             self.progress.say(f"{arm.label}: scoring {inquiry.suite.name}")
-            failure = inquiry.score(current, against_before=self._held_to_before(arm))
+            with self.stopwatch("scoring"):
+                failure = inquiry.score(current, against_before=self._held_to_before(arm))
             if failure and not arm.failure:
                 arm.fail(failure)
             self._keep_pass(arm, inquiry, current, failure)

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from twinrun.gpus import Gpu
 from twinrun.results import NoiseFloor, Role
 from twinrun.runs.journal import Entry
+from twinrun.runs.stopwatch import Stopwatch
 from twinrun.statistics import Rule
 
 
@@ -28,6 +29,7 @@ class Workplace:
     whisper: str | None = None
     heed: Callable[[], None] = lambda: None
     """Called often. It raises, with no `Exception`, when the run has to stop."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
 
 class Progress(Protocol):

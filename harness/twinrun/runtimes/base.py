@@ -32,6 +32,10 @@ class Build:
     notes: Sequence[str] = ()
     models: Sequence[str] | None = None
     """What a server that already runs offers."""
+    surroundings: str | None = None
+    """A hash of the other packages and the variables that it starts with. None where they are unknown."""
+    processor: str | None = None
+    """A hash of the CPU's model and features."""
 
 
 @dataclass(frozen=True)

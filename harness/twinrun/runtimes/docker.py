@@ -23,7 +23,7 @@ from twinrun.runtimes.base import Build, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.engines import NodeApi, connect, engine_faults
 from twinrun.runtimes.errands import Errands
-from twinrun.runtimes.images import find_image, tools_image
+from twinrun.runtimes.images import PATCHED, find_image, tools_image
 from twinrun.runtimes.networks import require_membership
 from twinrun.runtimes.node_disk import NodeDisk
 from twinrun.runtimes.relay import Relay
@@ -92,7 +92,7 @@ class DockerRuntime:
         version = hashlib.sha256(str(stock.digest).encode() + job["job.json"]).hexdigest()[:24]
         with engine_faults(f"patch the image {stock.name}"):
             try:
-                image = self._engine.images.get(f"twinrun-patched:{version}")
+                image = self._engine.images.get(f"{PATCHED}:{version}")
             except ImageNotFound:
                 self._say(f"Building a patched image of {stock.name}")
                 base = self._engine.images.get(str(stock.digest)).attrs["Config"]
@@ -103,7 +103,7 @@ class DockerRuntime:
                     *(f'LABEL {label}=""' for label in self._labels),
                 ]
                 with self._finished_job(stock, job, user="0") as container:
-                    image = container.commit("twinrun-patched", version, changes="\n".join(changes))
+                    image = container.commit(PATCHED, version, changes="\n".join(changes))
         return replace(stock, name=f"{stock.name} + patch", digest=image.id, files={**stock.files, **files})
 
     @contextmanager

@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Callable
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import docker
@@ -18,6 +19,7 @@ from twinrun.local.images import local_image, python_image
 from twinrun.nodes import Node
 from twinrun.runtimes.engines import connect, engine_faults
 
+PATCHED = "twinrun-patched"
 _ID = re.compile(r"(sha256:)?[0-9a-f]{64}|sha256:[0-9a-f]+")
 
 
@@ -64,6 +66,33 @@ def tools_image(engine: docker.DockerClient, node: Node, cache: Path, say: Calla
             )
         with sole_builder(cache / "tools-image", say):
             return python_image(engine)
+
+
+def patched_images(node: Node) -> dict[str, datetime]:
+    """When each was made, by id. Those that a container has are left out."""
+    with closing(connect(node)) as engine, engine_faults("list its images"):
+        used = {container["ImageID"] for container in engine.api.containers(all=True)}
+        found = engine.api.images(name=PATCHED)
+    # One that has been given another name is somebody's own.
+    ours = [each for each in found if all(tag.startswith(f"{PATCHED}:") for tag in each["RepoTags"] or [])]
+    # The list cuts the time to whole seconds.
+    return {
+        each["Id"]: datetime.fromtimestamp(each["Created"] + 1, UTC)
+        for each in ours
+        if each["Id"] not in used
+    }
+
+
+def remove_image(node: Node, id: str) -> bool:
+    """False if it has gone or come into use meanwhile."""
+    with closing(connect(node)) as engine, engine_faults("remove an image"):
+        try:
+            engine.images.remove(id, noprune=True)
+        except APIError as error:
+            if error.status_code not in (404, 409):
+                raise
+            return False
+    return True
 
 
 def _copy(engine: docker.DockerClient, name: str) -> Image | None:

@@ -64,7 +64,8 @@ def surveyed(build: Build, events: Sequence[Event]) -> Build:
     if "vllm" not in found["folders"]:
         raise BadInput(f"The Python of {build.name} has no vLLM. Check the image's name.")
     files = {path: None if data is None else base64.b64decode(data) for path, data in found["files"].items()}
-    return replace(build, files=files, packages=found["folders"], versions=found["versions"])
+    facts = {name: found[name] for name in ("versions", "surroundings", "processor")}
+    return replace(build, files=files, packages=found["folders"], **facts)
 
 
 def _job(**fields: object) -> Job:

@@ -21,13 +21,13 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def build_suites(
-    specs: Sequence[SuiteSpec], workplace: "Workplace", say: Callable[[str], None]
+    specs: Sequence[SuiteSpec], workplace: "Workplace", say: Callable[[str], None], *, on_gpus: bool = False
 ) -> list[Suite]:
     """The suites in the order of their specs, with data and prompts ready. `logprobs` gives three."""
     built: dict[int, list[Suite]] = {}
     # `logprobs` downloads nothing, so it goes last and finds GSM8K if a task has fetched it.
     for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name == "logprobs"):
-        built[index] = _build(spec, workplace, say)
+        built[index] = _build(spec, workplace, say, on_gpus)
     suites = [suite for index in sorted(built) for suite in built[index]]
     names = [suite.name for suite in suites]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -35,7 +35,7 @@ def build_suites(
     return suites
 
 
-def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None]) -> list[Suite]:
+def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None], on_gpus: bool) -> list[Suite]:
     if spec.name == "loads":
         return [Loads(spec)]
     if spec.name == "probe":
@@ -57,4 +57,4 @@ def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None]) 
         # Importing lm-eval takes seconds.
         from twinrun.suites.tasks import TaskSuite
 
-        return [TaskSuite(spec, workplace.gsm8k_dir)]
+        return [TaskSuite(spec, workplace.gsm8k_dir, on_gpus=on_gpus)]

@@ -11,16 +11,18 @@ _Result = TypeVar("_Result")
 
 
 def concurrently(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], concurrency: int
+    work: Callable[[_Item], _Result], items: Iterable[_Item], concurrency: int, *, then: int = 0
 ) -> Generator[_Result]:
     """Results in the order of the items. Closing the generator abandons what is in flight.
 
+    With `then`, that many are in flight once the caller has gone on past the first `concurrency` results.
     In the order of finishing, the shortest answers would come first and make a sound arm look collapsed.
     The threads are daemons, since those of `concurrent.futures` are waited for when Python exits.
     """
     waiting: queue.SimpleQueue[tuple[int, _Item] | None] = queue.SimpleQueue()
     finished: queue.SimpleQueue[tuple[int, _Result] | BaseException] = queue.SimpleQueue()
     abandoned = threading.Event()
+    fed = threads = turn = 0
 
     def worker() -> None:
         while (job := waiting.get()) and not abandoned.is_set():
@@ -35,16 +37,21 @@ def concurrently(
             waiting.put(job)
         return len(batch)
 
-    rest = enumerate(items)
-    # Twice the concurrency, so that the server stays busy while the caller handles a result.
-    fed = feed(2 * concurrency)
-    threads = min(concurrency, fed)
-    early: dict[int, _Result] = {}
-    turn = 0
-    try:
-        for _ in range(threads):
+    def widen(by: int) -> None:
+        nonlocal fed, threads
+        # Twice as many as are in flight, so that the server stays busy while the caller handles a result.
+        fed += feed(2 * by)
+        for _ in range(min(by, fed - turn - threads)):
             threading.Thread(target=worker, daemon=True).start()
+            threads += 1
+
+    rest = enumerate(items)
+    early: dict[int, _Result] = {}
+    try:
+        widen(concurrency)
         while turn < fed:
+            if turn == concurrency < then:
+                widen(then - concurrency)
             while turn not in early:
                 outcome = finished.get()
                 if isinstance(outcome, BaseException):

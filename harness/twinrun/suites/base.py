@@ -65,6 +65,15 @@ class ScoredLater(Protocol):
 
 
 @runtime_checkable
+class Versioned(Protocol):
+    """Without this, the samples of a suite that has spare questions are never reused."""
+
+    @property
+    def version(self) -> str:
+        """A hash of what can change its samples and is not in its `protocol`."""
+
+
+@runtime_checkable
 class Doubting(Protocol):
     def doubt(self, before: Sequence[Sample], after: Sequence[Sample]) -> str | None:
         """Why these samples cannot show an arm to be sound, though it has not failed."""

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import glob
+import hashlib
 import logging
 import random
 import re
@@ -50,6 +51,8 @@ class Loaded:
     """lm-eval's task objects by name: one, or the members of a group."""
     training: list[gsm8k.Problem]
     """GSM8K's training split, if this is a task on GSM8K."""
+    definition: str = ""
+    """Differs wherever the same answer could get another score."""
 
 
 @contextmanager
@@ -96,7 +99,24 @@ def load(spec: SuiteSpec, gsm8k_dir: Path | None) -> Loaded:
         _adapt(task, spec)
     source = source or ", ".join(sorted({str(task.DATASET_PATH) for task in tasks.values()}))
     tested_on_gsm8k = spec.name != problems.NAME and config.get("test_split") == "test"
-    return Loaded(name, source, tasks, splits["train"] if splits and tested_on_gsm8k else [])
+    training = splits["train"] if splits and tested_on_gsm8k else []
+    return Loaded(name, source, tasks, training, _definition(spec.name, tasks))
+
+
+def _definition(name: str, tasks: dict[str, Any]) -> str:
+    """lm-eval's version stands for the tasks that it ships."""
+    if not _is_file_name(name):
+        return name
+    scoring = ("filter_list", "metric_list", "process_results", "repeats")
+    configs = [{key: task.dump_config().get(key) for key in scoring} for task in tasks.values()]
+    # A function shows as its name and its address. The files hold its code.
+    text = re.sub(r" at 0x[0-9a-f]+", "", repr(configs))
+    code = [file.read_bytes() for file in sorted(typed_path(name).parent.glob("*.py"))]
+    return hashlib.sha256(b"\0".join([text.encode(), *code])).hexdigest()
+
+
+def _is_file_name(name: str) -> bool:
+    return name.endswith((".yaml", ".yml")) or "/" in name
 
 
 def _find(name: str) -> tuple[Any, dict[str, Any]]:
@@ -104,7 +124,7 @@ def _find(name: str) -> tuple[Any, dict[str, Any]]:
     bare = TaskManager(include_defaults=False)
     if name in ("gsm8k", problems.NAME):
         return bare, load_yaml(_GSM8K_FILE)
-    if name.endswith((".yaml", ".yml")) or "/" in name:
+    if _is_file_name(name):
         path = typed_path(name)
         if not path.is_file():
             raise BadInput(f"The task file {name} does not exist.")

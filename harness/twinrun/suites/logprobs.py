@@ -58,6 +58,7 @@ class _Scoring(ABC):
         self._max_tokens = max_tokens
         self._texts = {str(index): text for index, text in enumerate(texts)}
         self.questions, self.spare_questions = list(self._texts)[:count], list(self._texts)[count:]
+        self.version = _hash(texts)
         tolerance = spec.tolerance or self._tolerance
         self.metrics = [Metric(name=self._metric, primary=True, higher_is_better=False, tolerance=tolerance)]
         self.protocol: Mapping[str, JsonValue] = {

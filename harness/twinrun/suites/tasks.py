@@ -5,8 +5,9 @@ import itertools
 import json
 import numbers
 import random
+import sys
 import threading
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from twinrun.deltas import Metric
 from twinrun.errors import BadInput, Inconclusive
 from twinrun.failures import Failure
 from twinrun.samples import Sample
+from twinrun.spool import Spool
 from twinrun.suites import catalog, instances
 from twinrun.suites.asking import concurrently
 from twinrun.targets import SuiteSpec
@@ -30,6 +32,8 @@ from twinrun.targets import SuiteSpec
 _SPARE = "train/"
 # What lm-eval's filters give when they find nothing.
 _UNPARSED = ("[invalid]", "")
+# The batch that vLLM admits by default on all but the largest GPUs.
+_GPU_CONCURRENCY = 256
 
 
 @dataclass(frozen=True)
@@ -50,25 +54,30 @@ class _Question:
 
 
 class TaskSuite:
-    def __init__(self, spec: SuiteSpec, gsm8k_dir: Path | None) -> None:
+    def __init__(self, spec: SuiteSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> None:
         self.spec = spec
+        self._widest = _GPU_CONCURRENCY if on_gpus and "concurrency" not in spec.model_fields_set else 0
         # A task object keeps its sampler and instances on itself, and two arms may be asked at once.
         self._lock = threading.Lock()
         with catalog.preparing(spec):
             self._loaded = loaded = catalog.load(spec, gsm8k_dir)
             self.name = loaded.name
-            by_task = [self._questions_of(task) for task in loaded.tasks.values()]
-            self.metrics = self._choose_metrics([questions[0] for questions in by_task])
+            self._spool: Spool[tuple[str, dict[str, Any], list[Any]]] = Spool()
+            self._places: dict[str, int] = {}
+            by_task = [list(self._spool_questions(key)) for key in loaded.tasks]
+            firsts = [self._question(names[0]) for names in by_task]
+            self.metrics = self._choose_metrics(firsts)
             # Taking turns makes the first answers a fair sample of a group, for judging collapse.
             turns = itertools.chain.from_iterable(itertools.zip_longest(*by_task))
-            self._prepared = {question.name: question for question in turns if question}
-            self.questions = list(self._prepared)
-            self._first = by_task[0][0]
+            self.questions = [name for name in turns if name]
+            self._first = firsts[0]
             sampler = getattr(self._first.task, "sampler", None)
             self._shot_pool = sampler.fewshot_docs() if sampler else []
             self._shots_are_fixed = isinstance(sampler, FirstNSampler)
             self.spare_questions = self._spare_names()
             self.protocol = self._protocol()
+            depends_on = [loaded.definition, loaded.training if self.spare_questions else [], self._widest]
+            self.version = hashlib.sha256(json.dumps(depends_on).encode()).hexdigest()
 
     def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
         def put(question: _Question) -> tuple[_Question, list[list[Any]] | RequestFailed]:
@@ -77,7 +86,8 @@ class TaskSuite:
             except RequestFailed as failure:
                 return question, failure
 
-        with closing(concurrently(put, map(self._question, questions), self.spec.concurrency)) as answers:
+        asked = map(self._question, questions)
+        with closing(concurrently(put, asked, self.spec.concurrency, then=self._widest)) as answers:
             for question, responses in answers:
                 yield self._sample(question, responses)
 
@@ -85,7 +95,9 @@ class TaskSuite:
         return collapse.judge(samples, baseline, chat=self.spec.chat)
 
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
-        was, now = ({s.question: s.answer for s in reversed(arm) if not s.error} for arm in (before, after))
+        was, now = (
+            {s.question: hash(s.answer) for s in reversed(arm) if not s.error} for arm in (before, after)
+        )
         both = was.keys() & now.keys()
         if not both or not self._first.generates:
             return {}
@@ -99,11 +111,15 @@ class TaskSuite:
             ],
         }
 
-    def _questions_of(self, task: Any) -> list[_Question]:
+    def _spool_questions(self, key: str) -> Iterator[str]:
         """Shots come from one random stream, so prompts are built once, in the data's order."""
+        task = self._loaded.tasks[key]
         prefix = f"{task.task_name}/" if len(self._loaded.tasks) > 1 else ""
-        docs = task.doc_iterator(limit=self.spec.limit)
-        return [self._prepare(f"{prefix}{index}", task, index, doc) for index, doc in docs]
+        for index, doc in task.doc_iterator(limit=self.spec.limit):
+            question = self._prepare(sys.intern(f"{prefix}{index}"), task, index, doc)
+            self._places[question.name] = len(self._spool)
+            self._spool.append((key, doc, question.requests))
+            yield question.name
 
     def _prepare(self, name: str, task: Any, index: int, doc: dict[str, Any]) -> _Question:
         chat = {"apply_chat_template": self.spec.chat, "chat_template": _as_json if self.spec.chat else None}
@@ -123,13 +139,16 @@ class TaskSuite:
         if self.spec.limit or task.config.process_docs or not self._loaded.training:
             return []
         shots = self._shot_pool[: task.config.num_fewshot] if self._shots_are_fixed else []
-        taken = {doc.get("question") for doc in (*shots, *(q.doc for q in self._prepared.values()))}
+        free = {doc["question"] for doc in self._loaded.training}
+        free.difference_update(doc.get("question") for doc in shots)
+        free.difference_update(doc.get("question") for _, doc, _ in self._spool)
         training = enumerate(self._loaded.training)
-        return [f"{_SPARE}{index}" for index, doc in training if doc["question"] not in taken]
+        return [f"{_SPARE}{index}" for index, doc in training if doc["question"] in free]
 
     def _question(self, name: str) -> _Question:
-        if name in self._prepared:
-            return self._prepared[name]
+        if name in self._places:
+            key, doc, requests = self._spool[self._places[name]]
+            return _Question(name, self._loaded.tasks[key], doc, requests)
         index = int(name.removeprefix(_SPARE))
         task, doc = self._first.task, self._loaded.training[index]
         pool = [shot for shot in self._shot_pool if shot.get("question") != doc["question"]]
@@ -239,7 +258,7 @@ class TaskSuite:
 
     def _protocol(self) -> dict[str, JsonValue]:
         digest = hashlib.sha256()
-        for question in self._prepared.values():
+        for question in map(self._question, self.questions):
             asked = [request.args for request in question.requests], question.task.doc_to_target(question.doc)
             digest.update(json.dumps(asked, default=str).encode())
         task = self._first.task

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 from twinrun.documents import explain_problems
 from twinrun.errors import TwinrunError
-from twinrun.reports.phrases import printable
-from twinrun_service.api import evidence, health, history, runs, setup
+from twinrun.text import printable
+from twinrun_service.api import bisections, evidence, health, history, runs, setup
 from twinrun_service.api.guard import Guard, is_page
 from twinrun_service.api.sessions import Sessions
 from twinrun_service.api.shapes import refusals, status_of
@@ -40,7 +40,7 @@ def create_app(queue: Queue) -> FastAPI:
         responses=refusals(401, 404, 422, 503),
     )
     app.state.queue = queue
-    for routes in (runs, evidence, setup, history):
+    for routes in (runs, evidence, bisections, setup, history):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(health.router)
     add_pages(app)

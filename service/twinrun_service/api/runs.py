@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from twinrun.deltas import Delta
@@ -11,7 +11,16 @@ from twinrun.values import Value
 from twinrun.verdicts import Verdict
 from twinrun_service.admission import admit
 from twinrun_service.answers import comment
-from twinrun_service.api.shapes import NEEDS_TOKEN, Limit, Moment, Service, not_json, refusals
+from twinrun_service.api.shapes import (
+    NEEDS_TOKEN,
+    NOT_ACCEPTED,
+    Key,
+    Limit,
+    Moment,
+    Service,
+    not_json,
+    refusals,
+)
 from twinrun_service.errors import Conflict
 from twinrun_service.orders import Submission
 from twinrun_service.queue import Queue
@@ -20,10 +29,6 @@ from twinrun_service.store.claims import cancel
 from twinrun_service.store.runs import RunFilter, RunProgress
 
 router = APIRouter(prefix="/runs", tags=["runs"])
-
-Key = Annotated[str | None, Header(alias="Idempotency-Key", pattern=r"^[ -~]{1,255}$")]
-
-_NOT_ACCEPTED = refusals(400, 403, 409, 413, 429, 502)
 
 
 class Runs(Value):
@@ -40,7 +45,7 @@ class Deltas(Value):
     deltas: list[TargetDelta]
 
 
-@router.post("", status_code=202, dependencies=NEEDS_TOKEN, responses=_NOT_ACCEPTED)
+@router.post("", status_code=202, dependencies=NEEDS_TOKEN, responses=NOT_ACCEPTED)
 def start_run(submission: Submission, service: Service, response: Response, key: Key = None) -> RunResult:
     """Queue a run. Sent again under the same `Idempotency-Key`, it gives the same run."""
     order = submission.order()
@@ -103,7 +108,7 @@ def cancel_run(id: str, service: Service) -> RunResult:
     return run
 
 
-@router.post("/{id}/rerun", status_code=202, dependencies=NEEDS_TOKEN, responses=_NOT_ACCEPTED)
+@router.post("/{id}/rerun", status_code=202, dependencies=NEEDS_TOKEN, responses=NOT_ACCEPTED)
 def rerun(id: str, service: Service, response: Response, key: Key = None) -> RunResult:
     """A new run of the same request. A pull request stays at the same commit."""
     run = Store(service.engine).run(id)

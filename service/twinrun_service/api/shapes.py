@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from fastapi import Depends, Query, Request, Response, Security
+from fastapi import Depends, Header, Query, Request, Response, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
@@ -48,6 +48,9 @@ Service = Annotated[Queue, Depends(_queue)]
 Limit = Annotated[int, Query(ge=1, le=200)]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Offset = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="`next` of the page before.")]
+Key = Annotated[str | None, Header(alias="Idempotency-Key", pattern=r"^[ -~]{1,255}$")]
+
+NOT_ACCEPTED = refusals(400, 403, 409, 413, 429, 502)
 
 # The guard enforces it. This puts it into the OpenAPI document.
 NEEDS_TOKEN = [Security(HTTPBearer(auto_error=False))]

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import TwinrunError
-from twinrun.reports import terminal
 from twinrun.verdicts import Verdict
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
-from twinrun_service.cli.progress import console_progress
 from twinrun_service.cli.serve import DEFAULT_PORT
-from twinrun_service.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from twinrun_service.demo import Scene
+    from twinrun_service.settings import Settings
 
 
 def demo(
@@ -26,7 +24,10 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Prove a real fix, clear a control and catch a planted fault, on real vLLM with no GPU."""
+    from twinrun.reports import terminal
+    from twinrun_service.cli.progress import console_progress
     from twinrun_service.jobs import execute
+    from twinrun_service.settings import load_settings
 
     settings = _with_a_runtime(load_settings())
     console = stderr if as_json else stdout
@@ -58,7 +59,7 @@ def demo(
     )
 
 
-def _scenes(settings: Settings, *, audio: bool) -> list["Scene"]:
+def _scenes(settings: "Settings", *, audio: bool) -> list["Scene"]:
     from twinrun.listening.extra import require_audio_extra
     from twinrun.suites import gsm8k_available
     from twinrun_service.demo import audio_scenes, scenes
@@ -71,7 +72,7 @@ def _scenes(settings: Settings, *, audio: bool) -> list["Scene"]:
     return scenes(with_gsm8k=with_gsm8k)
 
 
-def _with_a_runtime(settings: Settings) -> Settings:
+def _with_a_runtime(settings: "Settings") -> "Settings":
     from twinrun.runtimes.engines import connect
 
     if settings.runtime == "docker":

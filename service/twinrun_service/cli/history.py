@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.reports import terminal
-from twinrun.results import RunResult
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stderr, stdout
-from twinrun_service.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from twinrun.results import RunResult
+    from twinrun_service.settings import Settings
     from twinrun_service.store import Store
 
 
@@ -20,6 +19,8 @@ def runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, the latest first."""
+    from twinrun.reports import terminal
+    from twinrun_service.settings import load_settings
     from twinrun_service.store import Store, open_database
 
     with open_database(load_settings()) as engine:
@@ -42,12 +43,15 @@ def show(
     ] = None,
 ) -> None:
     """Show one run."""
+    from twinrun_service.settings import load_settings
     from twinrun_service.store import Store, open_database
 
     require_one_format(as_json, as_markdown, samples, html is not None)
     settings = load_settings()
     with open_database(settings) as engine:
         run = Store(engine).run(run_id)
+        if samples and "samples" in run.pruned:
+            raise BadInput(f"The samples of the run {run.id} have been pruned.")
         for sample in Store(engine).samples(run.id) if samples else ():
             print_text(sample.model_dump_json())
         if html is not None:
@@ -62,8 +66,9 @@ def require_one_format(*flags: bool) -> None:
 
 
 def print_run(
-    run: RunResult, settings: Settings, *, as_json: bool = False, as_markdown: bool = False
+    run: "RunResult", settings: "Settings", *, as_json: bool = False, as_markdown: bool = False
 ) -> None:
+    from twinrun.reports import terminal
     from twinrun_service.answers import comment
     from twinrun_service.store import Store, open_database
 
@@ -76,7 +81,7 @@ def print_run(
         stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
 
 
-def _write_report(file: Path, store: "Store", run: RunResult, settings: Settings) -> None:
+def _write_report(file: Path, store: "Store", run: "RunResult", settings: "Settings") -> None:
     from twinrun_service.pages.report import report
 
     page = report(store, run, settings.artifacts_of(run.id))

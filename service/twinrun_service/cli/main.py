@@ -7,8 +7,9 @@ import sys
 import typer
 
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.reports.phrases import printable
+from twinrun.text import printable
 from twinrun_service.cli import fix
+from twinrun_service.cli.bisect import bisect
 from twinrun_service.cli.compare import compare
 from twinrun_service.cli.demo import demo
 from twinrun_service.cli.diagnose import diagnose
@@ -18,6 +19,7 @@ from twinrun_service.cli.importing import import_targets
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.listen import listen
 from twinrun_service.cli.output import stderr
+from twinrun_service.cli.prune import prune
 from twinrun_service.cli.run import run
 from twinrun_service.cli.serve import migrate, serve, worker
 
@@ -31,7 +33,7 @@ def _twinrun() -> None:
     """Say what a change to vLLM did to a checkpoint, with evidence."""
 
 
-for command in (run, demo, runs, show, serve, worker, migrate):
+for command in (run, bisect, demo, runs, show, serve, worker, migrate, prune):
     app.command()(command)
 app.add_typer(fix.app, name="fix")
 

@@ -1,20 +1,22 @@
-"""`twinrun run --server`: submit a run, follow it, and print what it found."""
+"""`--server`: submit a run or a bisection to a service, and follow it."""
 
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 
+from twinrun.bisection import Bisection
 from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.reports import terminal
 from twinrun.results import RunResult
 from twinrun.runs.workplace import Progress
 from twinrun_service.cli.output import print_json, print_text, stdout
 from twinrun_service.cli.progress import console_progress
-from twinrun_service.orders import Submission
+from twinrun_service.orders import BisectOrder, Serving, Submission
 from twinrun_service.settings import Settings
 from twinrun_service.tokens import find_token, token_file
 
@@ -29,18 +31,9 @@ def run_on(
     url: str, submission: Submission, settings: Settings, *, as_json: bool, as_markdown: bool
 ) -> RunResult:
     with _client(url, settings) as client:
-        body = submission.model_dump(mode="json", exclude_defaults=True)
-        key = {"Idempotency-Key": secrets.token_hex(16)}
-        path = f"runs/{_call(client, 'POST', 'runs', _SUBMITTING_S, json=body, headers=key).json()['id']}"
-        with console_progress() as progress:
-            try:
-                progress.say(f"Queued as {url.rstrip('/')}/{path}")
-                _follow(client, path, progress)
-            except KeyboardInterrupt:
-                with suppress(TwinrunError):
-                    _call(client, "POST", f"{path}/cancel", _SUBMITTING_S)
-                    progress.say("The run is cancelled")
-                raise
+        with console_progress() as progress, _submitted(client, "run", submission, progress) as path:
+            progress.say(f"Queued as {url.rstrip('/')}/{path}")
+            _follow(client, path, progress)
         document = _call(client, "GET", path, _FOLLOWING_S).json()
         # A later service may have more keys.
         run = RunResult.model_validate(document, extra="ignore")
@@ -51,6 +44,40 @@ def run_on(
         else:
             stdout.print(terminal.report(run, f"{client.base_url}{path}/artifacts"))
     return run
+
+
+def bisect_on(url: str, order: BisectOrder, settings: Settings, progress: Progress) -> Bisection:
+    with _client(url, settings) as client, _submitted(client, "bisection", order, progress) as path:
+        progress.say(f"Queued as {client.base_url}{path}")
+        followed = None
+        while True:
+            document = _call(client, "GET", path, _FOLLOWING_S).json()
+            bisection = Bisection.model_validate(document, extra="ignore")
+            if bisection.finished_at:
+                return bisection
+            if bisection.steps and (step := bisection.steps[-1]).run not in (None, followed):
+                progress.say(f"Step {len(bisection.steps)}: {step.image}")
+                followed = step.run
+                _follow(client, f"runs/{followed}", progress)
+            time.sleep(_POLL_S)
+
+
+@contextmanager
+def _submitted(client: httpx2.Client, kind: str, order: Serving, progress: Progress) -> Iterator[str]:
+    """Gives its path, and cancels it on Ctrl-C."""
+    body, key = (
+        order.model_dump(mode="json", exclude_defaults=True),
+        {"Idempotency-Key": secrets.token_hex(16)},
+    )
+    accepted = _call(client, "POST", f"{kind}s", _SUBMITTING_S, json=body, headers=key)
+    path = f"{kind}s/{accepted.json()['id']}"
+    try:
+        yield path
+    except KeyboardInterrupt:
+        with suppress(TwinrunError):
+            _call(client, "POST", f"{path}/cancel", _SUBMITTING_S)
+            progress.say(f"The {kind} is cancelled")
+        raise
 
 
 def _client(url: str, settings: Settings) -> httpx2.Client:

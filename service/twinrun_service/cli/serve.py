@@ -15,7 +15,6 @@ import typer
 
 from twinrun.errors import NodeFault
 from twinrun_service.cli.output import stderr
-from twinrun_service.settings import load_settings
 
 if TYPE_CHECKING:
     from twinrun_service.queue import Queue
@@ -70,6 +69,7 @@ def worker(
 def migrate() -> None:
     """Bring the database up to date. Every other command does so by itself."""
     from twinrun_service.queue import open_queue
+    from twinrun_service.settings import load_settings
     from twinrun_service.store.database import address
 
     with open_queue(load_settings()) as queue:
@@ -80,6 +80,7 @@ def migrate() -> None:
 def _service() -> Iterator[tuple["Queue", Callable[[Path | None], None]]]:
     from twinrun_service.catalog import fix_folder
     from twinrun_service.queue import open_queue
+    from twinrun_service.settings import load_settings
     from twinrun_service.worker import working
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -58,15 +58,17 @@ class Placement:
         failures, last = self._failures[target.target.name], None
         while True:
             try:
-                seat, prepared = self._wait_for_a_seat(target)
+                with self._workplace.stopwatch("waiting"):
+                    seat, prepared = self._wait_for_a_seat(target)
             except Inconclusive as error:
                 return last or not_run(Unprepared(target, error))
             try:
-                if self._side_by_side:
+                if self._side_by_side and not runner.reuses_stock(seat.seated(prepared)):
                     seat.widen(prepared)
                 last = runner.run(seat.seated(prepared), seat.runtime, seat)
             finally:
                 seat.give_back()
+                self._workplace.stopwatch.gpu_s += seat.gpu_s
             if not seat.runtime.starts_servers:
                 return last
             moves = [
@@ -103,6 +105,10 @@ class Placement:
             self._presence.drop_the_absent()
 
     def _best_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
+        with self._workplace.stopwatch("preparing"):
+            return self._prepare_best_seat(target)
+
+    def _prepare_best_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
         name = target.target.name
         while seats := self._seats(target):
             seat = seats[0]

@@ -1,6 +1,7 @@
 """The GPUs that one target holds on one node."""
 
 import socket
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,9 @@ class Seat:
     pause: Callable[[], None]
     side_by_side: bool = False
     _held: Placing | None = field(default=None, init=False)
+    _held_since: float = field(default=0.0, init=False)
+    gpu_s: float = field(default=0.0, init=False)
+    """Of the leases that have been given back."""
 
     @property
     def line(self) -> str:
@@ -63,7 +67,7 @@ class Seat:
         chosen = self._free(self.present)
         if chosen is None or not self._lease(self._uuids(chosen)):
             return False
-        self._held = chosen
+        self._held, self._held_since = chosen, time.monotonic()
         self.present = [gpu for gpu in self.present if _kind(gpu) == _kind(chosen["before"][0])]
         return True
 
@@ -94,6 +98,8 @@ class Seat:
         if self._held is not None:
             with suppress(NodeFault):
                 self._sweep()
+                count = len({gpu.uuid for gpus in self._held.values() for gpu in gpus})
+                self.gpu_s += count * (time.monotonic() - self._held_since)
                 self._held = None
 
     def _lease(self, uuids: set[str]) -> bool:

@@ -178,6 +178,8 @@ def _submit(queue: Queue, schedule: Schedule, night: Night, check: Check, which:
         order = watch.order(before=Override(image=check.before), after=Override(image=night.image))
     else:
         raise NotFound(f"The schedule no longer watches {check.subject}.")
+    if which == "again":
+        order = order.model_copy(update={"request": order.request.model_copy(update={"fresh": True})})
     # Where the last good image is the release, both checks come to the same run.
     key = hashlib.sha256(f"{night.id} {check.subject} {check.before} {which}".encode()).hexdigest()
     return queue.submit(order, key=key, schedule=schedule.name)

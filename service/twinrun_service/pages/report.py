@@ -29,7 +29,7 @@ _AUDIO_BYTES = 16 * MIB
 def report(store: Store, run: RunResult, folder: Path) -> str:
     """`folder` holds the run's artifacts."""
     lost, hearings = {}, {}
-    for target in run.targets:
+    for target in [] if "samples" in run.pruned else run.targets:
         for suite in target.suites:
             key = target.name, suite.name
             if suite.name not in AUDIO_SUITES:

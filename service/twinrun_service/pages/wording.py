@@ -96,11 +96,6 @@ def clock(seconds: float) -> str:
     return "{}:{:02}".format(*divmod(round(seconds), 60))
 
 
-def duration(seconds: float) -> str:
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{seconds:.0f} s" if seconds < 100 else f"{hours} h {minutes} min".removeprefix("0 h ")
-
-
 def _subject(target: TargetResult) -> str:
     model = target.arms.after.model or ""
     return model.rstrip("/").rpartition("/")[2].removeprefix("local:") or f"the target {target.name}"

@@ -1,7 +1,7 @@
 """Keep each pass as it ends, and give the passes back to whoever goes on with the run."""
 
 import hashlib
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, func, insert, select
@@ -12,7 +12,9 @@ from twinrun.samples import Sample
 from twinrun_service.store import tables
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.rows import row_of, upsert
-from twinrun_service.store.runs import sample_rows, stored_sample
+from twinrun_service.store.runs import Store
+
+_SAMPLES_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -20,19 +22,14 @@ class RunArchive:
     claim: Claim
 
     def recall(self, target: str, setting: str) -> list[Entry]:
-        run_id, samples = self.claim.run_id, defaultdict(list)
+        run_id, store = self.claim.run_id, Store(self.claim.engine)
         query = select(tables.journal).filter_by(run_id=run_id, target=target).order_by("step")
         with self.claim.engine.connect() as connection:
             steps = connection.execute(query).all()
-            rows = sample_rows(connection, run_id, tables.samples.c.target == target) if steps else []
         if any(step.setting != setting for step in steps):
             self._drop(target)
             return []
-        for row in rows:
-            samples[row["step"]].append(
-                Sample(**stored_sample(row).model_dump(include=set(Sample.model_fields)))
-            )
-        return [Entry(Step.model_validate(step.body), samples[step.step]) for step in steps]
+        return [Entry(Step.model_validate(s.body), store.step_samples(run_id, target, s.step)) for s in steps]
 
     def _drop(self, target: str) -> None:
         with self.claim.writing() as connection:
@@ -45,8 +42,12 @@ class RunArchive:
             key["step"] = connection.scalar(select(func.count()).select_from(tables.journal).filter_by(**key))
             step = {"setting": setting, "body": entry.step.model_dump(mode="json")}
             connection.execute(insert(tables.journal), key | step)
-            if entry.samples:
-                _add_samples(connection, entry, key)
+            _add_prompts(connection, entry.samples)
+            key |= {"role": entry.step.role, "attempt": entry.step.attempt}
+            for first in range(0, len(entry.samples), _SAMPLES_AT_ONCE):
+                some = entry.samples[first : first + _SAMPLES_AT_ONCE]
+                rows = [row_of(tables.samples, s) | key | {"prompt": _hash(s.prompt)} for s in some]
+                connection.execute(insert(tables.samples), rows)
 
     def noise_floor(self, fingerprint: str) -> NoiseFloor | None:
         """From the latest run of stock against stock in which both arms were sound."""
@@ -69,12 +70,14 @@ class RunArchive:
         return NoiseFloor(run=row.run_id, flip_rate=row.flip_rate, unstable=row.body["unstable"])
 
 
-def _add_samples(connection: Connection, entry: Entry, key: dict[str, object]) -> None:
-    texts = {sample.prompt for sample in entry.samples}
-    hashes = {text: hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest() for text in texts}
+def _add_prompts(connection: Connection, samples: Sequence[Sample]) -> None:
     # Sorted, so that two runs take PostgreSQL's row locks in the same order.
-    prompts = [{"sha256": hashes[text], "text": text} for text in sorted(texts)]
-    connection.execute(upsert(connection, tables.prompts).on_conflict_do_nothing(), prompts)
-    key = key | {"role": entry.step.role, "attempt": entry.step.attempt}
-    rows = [row_of(tables.samples, s) | key | {"prompt": hashes[s.prompt]} for s in entry.samples]
-    connection.execute(insert(tables.samples), rows)
+    places = sorted({_hash(sample.prompt): at for at, sample in enumerate(samples)}.items())
+    for first in range(0, len(places), _SAMPLES_AT_ONCE):
+        some = places[first : first + _SAMPLES_AT_ONCE]
+        prompts = [{"sha256": sha256, "text": samples[at].prompt} for sha256, at in some]
+        connection.execute(upsert(connection, tables.prompts).on_conflict_do_nothing(), prompts)
+
+
+def _hash(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode(errors="surrogatepass")).hexdigest()

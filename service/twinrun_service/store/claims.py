@@ -8,11 +8,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, delete, func, insert, or_, select, update
 
-from twinrun.results import Problem, RunResult, TargetResult
+from twinrun.results import Problem, RunResult, TargetResult, TimeSpent
 from twinrun.values import Value
 from twinrun.verdicts import Verdict, overall
 from twinrun_service.errors import Superseded
 from twinrun_service.store import tables
+from twinrun_service.store.baselines import add_baselines
 from twinrun_service.store.rows import now, row_of
 
 OPEN = ("queued", "running")
@@ -96,12 +97,13 @@ class Claim:
             ]
             for table, value, place in parts:
                 connection.execute(insert(table), row_of(table, value) | place | key)
+            add_baselines(connection, self.run_id, target)
             connection.execute(delete(tables.journal).filter_by(**key))
 
-    def end(self, problem: Problem | None = None) -> None:
+    def end(self, problem: Problem | None = None, time: TimeSpent | None = None) -> None:
         with self.writing() as connection:
             verdicts = [*_verdicts(connection, self.run_id).values(), *([Verdict.ERROR] if problem else [])]
-            close(connection, self.run_id, overall(verdicts), problem)
+            close(connection, self.run_id, overall(verdicts), problem, time)
 
 
 def add_run(connection: Connection, run: RunResult, **job: Any) -> None:
@@ -115,7 +117,13 @@ def cancel(engine: Engine, run_id: str) -> bool:
         return close(connection, run_id, None, None)
 
 
-def close(connection: Connection, run_id: str, verdict: Verdict | None, problem: Problem | None) -> bool:
+def close(
+    connection: Connection,
+    run_id: str,
+    verdict: Verdict | None,
+    problem: Problem | None,
+    time: TimeSpent | None = None,
+) -> bool:
     """With no verdict, the run is cancelled."""
     connection.execute(update(_jobs).where(_jobs.c.run_id == run_id).values(UNCLAIMED | {"progress": None}))
     is_open = (_runs.c.id == run_id) & _runs.c.status.in_(OPEN)
@@ -125,7 +133,7 @@ def close(connection: Connection, run_id: str, verdict: Verdict | None, problem:
         "status": "finished" if verdict else "cancelled",
         "verdict": verdict,
         "finished_at": now(connection),
-        "body": body | {"problem": problem and problem.model_dump()},
+        "body": body | {"problem": problem and problem.model_dump(), "time": time and time.model_dump()},
     }
     connection.execute(update(_runs).where(is_open).values(ended))
     connection.execute(delete(tables.journal).where(tables.journal.c.run_id == run_id))

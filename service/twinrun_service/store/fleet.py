@@ -9,7 +9,7 @@ from sqlalchemy import Engine, delete, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from twinrun.gpus import Gpu
-from twinrun.reports.phrases import printable
+from twinrun.text import printable
 from twinrun.values import Value
 from twinrun_service.store import tables
 from twinrun_service.store.claims import Claim

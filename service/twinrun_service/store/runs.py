@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, RowMapping, Table, fun
 from twinrun.errors import BadInput
 from twinrun.results import Role, RunResult, RunSummary, Status, TargetResult
 from twinrun.samples import Sample
+from twinrun.spool import Spool
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
 from twinrun_service.errors import NotFound
@@ -93,6 +94,11 @@ class Store:
         while page := self.sample_page(run_id, last, _SAMPLES_AT_ONCE, **equal):
             last = max(page)
             yield from page.values()
+
+    def step_samples(self, run_id: str, target: str, step: int) -> Spool[Sample]:
+        """Those of one pass, as its suite gave them."""
+        stored = self.samples(run_id, target=target, step=step)
+        return Spool(Sample(**sample.model_dump(include=set(Sample.model_fields))) for sample in stored)
 
     def sample_page(self, run_id: str, after: int, limit: int, **equal: str | int) -> dict[int, StoredSample]:
         """By their numbers, which `after` is one of."""

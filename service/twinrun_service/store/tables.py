@@ -1,6 +1,7 @@
 """The schema. What is searched has a column; the rest of a value is its `body`."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -43,7 +44,7 @@ class Moment(TypeDecorator[datetime]):
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
-def _of_a_target(name: str, *columns: Column[str] | Column[int] | Column[float] | Column[bool]) -> Table:
+def _of_a_target(name: str, *columns: Column[Any]) -> Table:
     return Table(
         name,
         metadata,
@@ -108,6 +109,15 @@ deltas = _of_a_target(
     Column("verdict", String, nullable=False),
 )
 
+# One suite of an arm that may be reused. The body says which of the run's samples are its passes.
+baselines = _of_a_target(
+    "baselines",
+    Column("role", String, primary_key=True),
+    Column("key", String, primary_key=True, index=True),
+    Column("asked_at", Moment, nullable=False),
+    Column("stored_at", Moment, nullable=False),
+)
+
 # A prompt is several times as long as its answer, and the same in every pass, arm and run.
 prompts = Table(
     "prompts",
@@ -129,7 +139,7 @@ samples = Table(
     Column("suite", String, nullable=False),
     Column("question", String, nullable=False),
     Column("pass_number", Integer, nullable=False),
-    Column("prompt", ForeignKey("prompts.sha256"), nullable=False),
+    Column("prompt", ForeignKey("prompts.sha256"), nullable=False, index=True),
     Column("body", JSON, nullable=False),
     Index(None, "run_id", "target", "suite", "question"),
     Index(None, "run_id", "id"),
@@ -191,6 +201,17 @@ nodes = Table(
     Column("checked_at", Moment),
     Column("problem", String),
     Column("aside_until", Moment),
+)
+
+bisections = Table(
+    "bisections",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("status", String, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("order", JSON, nullable=False),
+    Column("idempotency_key", String, unique=True),
+    Column("body", JSON, nullable=False),
 )
 
 schedules = Table(

@@ -8,6 +8,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -15,6 +16,12 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+# The variables that can reach a model's arithmetic. An arm is given its GPUs anew at each start.
+NUMERIC = re.compile(
+    r"(?!.*_VISIBLE_DEVICES$)"
+    r"(VLLM|CUDA|CUBLAS|CUDNN|CUTE|NV|NCCL|TORCH|PYTORCH|TRITON|FLASH|DG_"
+    r"|OMP_|KMP_|MKL|DNNL|ONEDNN|ATEN|LD_|PYTHON)"
+)
 
 
 def package_folder(name: str) -> Path | None:
@@ -47,6 +54,18 @@ def report(event: dict[str, Any]) -> None:
         file.write(json.dumps(event) + "\n")
 
 
+def surroundings() -> str:
+    installed = sorted(path.name for folder in sys.path for path in Path(folder).glob("*.dist-info"))
+    variables = sorted(pair for pair in os.environ.items() if NUMERIC.match(pair[0]))
+    return hashlib.sha256(json.dumps([sys.version, installed, variables]).encode()).hexdigest()
+
+
+def processor() -> str:
+    about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    facts = set(re.findall(r"^(?:model|flags|Features|CPU part)\b.*", about, re.MULTILINE))
+    return hashlib.sha256(json.dumps([sorted(facts), os.cpu_count()]).encode()).hexdigest()
+
+
 def survey(job: dict[str, Any]) -> None:
     packages = {"vllm", *(path.partition("/")[0] for path in job["paths"])}
     folders = {name: package_folder(name) for name in packages}
@@ -58,6 +77,8 @@ def survey(job: dict[str, Any]) -> None:
                 p: None if data is None else base64.b64encode(data).decode() for p, data in files.items()
             },
             "versions": {name: version(name) for name in job["distributions"]},
+            "surroundings": surroundings(),
+            "processor": processor(),
         }
     )
 

@@ -1,0 +1,170 @@
+"""Carry out a bisection, step by step: in this process, or through the queue."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy.exc import IntegrityError
+
+from twinrun.bisection import Bisection, Candidate, Step, suite_of
+from twinrun.commits import commits_between
+from twinrun.errors import BadInput, TwinrunError
+from twinrun.pull_requests import image_of
+from twinrun.runs.plan import make_plan
+from twinrun.runs.request import Protocol
+from twinrun.runs.workplace import Progress
+from twinrun.targets import DEFAULT_SUITES, Override, suite_keys
+from twinrun_service.errors import Conflict, QueueFull
+from twinrun_service.jobs import execute_order, new_id, workplace_for
+from twinrun_service.orders import BisectOrder, Order
+from twinrun_service.queue import BISECTIONS, Queue, without_secrets
+from twinrun_service.settings import Settings
+from twinrun_service.store import Store
+from twinrun_service.store.bisections import Bisections, add_bisection
+from twinrun_service.store.claims import OPEN, cancel
+
+_MORE_QUESTIONS, _MORE_PASSES, _MOST_PASSES = 4, 2, 64
+
+
+def bisect_here(order: BisectOrder, settings: Settings, progress: Progress) -> Bisection:
+    """Its runs are stored, and it is not."""
+    bisection = _begin(order, settings)
+    while step := bisection.next_step():
+        progress.say(f"Step {len(bisection.steps) + 1}: {step.image}")
+        try:
+            run = execute_order(_order_for(order, bisection, step, settings), settings, progress)
+        except BadInput as error:
+            if not bisection.steps:
+                raise
+            bisection = _skipped(bisection, step, error)
+        else:
+            if run.status == "cancelled":
+                return _cancelled(bisection)
+            bisection = bisection.with_run(step, run)
+        progress.say(f"{step.image} is {bisection.steps[-1].outcome}")
+    return bisection.concluded(datetime.now(UTC))
+
+
+def submit(queue: Queue, order: BisectOrder, key: str | None = None) -> Bisection:
+    """The same order under the same key is the same bisection."""
+    order = order.model_copy(update={"args": without_secrets(order.order().request).args})
+    if known := _known(queue, order, key):
+        return known
+    if Bisections(queue.engine).count_open() >= queue.settings.max_queued:
+        raise QueueFull("As many bisections are under way as the service's `max_queued`. Try again later.")
+    bisection = _begin(order, queue.settings)
+    try:
+        with queue.engine.begin() as connection:
+            add_bisection(connection, bisection, order, key)
+            queue.enqueue(connection, BISECTIONS, bisection.id)
+    except IntegrityError:
+        if known := _known(queue, order, key):
+            return known
+        raise
+    return bisection
+
+
+def conduct(queue: Queue, id: str) -> bool:
+    """Do what can be done now, and say whether it has ended. Any worker may call it, at any time."""
+    stored, store = Bisections(queue.engine), Store(queue.engine)
+    bisection = stored.get(id)
+    if bisection.status not in OPEN:
+        return True
+    if (step := bisection.next_step()) is None:
+        return stored.advance(bisection, bisection.concluded(datetime.now(UTC)))
+    if step.run is None:
+        _queue_step(queue, bisection, step)
+    elif (status := store.progress(step.run).status) == "cancelled":
+        stored.advance(bisection, _cancelled(bisection))
+    elif status not in OPEN:
+        stored.advance(bisection, bisection.with_run(step, store.run(step.run)))
+    return False
+
+
+def cancel_bisection(queue: Queue, id: str) -> Bisection:
+    stored = Bisections(queue.engine)
+    while (bisection := stored.get(id)).status in OPEN:
+        stored.advance(bisection, _cancelled(bisection))
+    if bisection.status != "cancelled":
+        raise Conflict(f"The bisection {id} has already ended as {bisection.finding}.")
+    if bisection.steps and (run := bisection.steps[-1].run):
+        cancel(queue.engine, run)
+    return bisection
+
+
+def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
+    stored = Bisections(queue.engine)
+    order = _order_for(stored.order(bisection.id), bisection, step, queue.settings)
+    try:
+        run = queue.submit(order, key=f"bisection {bisection.id} step {len(bisection.steps)}")
+    except QueueFull:
+        return
+    except TwinrunError as error:
+        stored.advance(bisection, _skipped(bisection, step, error))
+        return
+    stored.advance(bisection, bisection.with_step(step.model_copy(update={"run": run})))
+    if stored.get(bisection.id).status == "cancelled":
+        cancel(queue.engine, run)
+
+
+def _begin(order: BisectOrder, settings: Settings) -> Bisection:
+    candidates = [Candidate(image=image) for image in order.images]
+    workplace = workplace_for(settings, new_id())
+    if order.commits:
+        commits = commits_between(
+            order.repository, order.commits, api_url=workplace.github_url, token=workplace.github_token
+        )
+        candidates = [
+            Candidate(image=image_of(order.repository, commit, workplace.commit_image), commit=commit)
+            for commit in commits
+        ]
+    bisection = Bisection(id=workplace.run_id, created_at=datetime.now(UTC), candidates=candidates)
+    last = Step(position=len(candidates) - 1, image=candidates[-1].image)
+    if make_plan(_order_for(order, bisection, last, settings).request, workplace).uses_endpoints:
+        raise BadInput("A bisection starts its servers itself, so it takes images and no URLs.")
+    return bisection
+
+
+def _order_for(order: BisectOrder, bisection: Bisection, step: Step, settings: Settings) -> Order:
+    # One wrong step would name the wrong image, so the steps share the false-alarm budget.
+    changes: dict[str, object] = {"alpha": (order.alpha or settings.alpha) / bisection.usual_steps}
+    if step.thorough:
+        changes["max_passes"] = min(_MORE_PASSES * (order.max_passes or settings.max_passes), _MOST_PASSES)
+        changes["limit"] = order.limit and _MORE_QUESTIONS * order.limit
+    fault = bisection.fault
+    if fault and fault.delta and fault.delta.unit == "fraction":
+        changes["margin"] = min(fault.cleared_below or 0, 0.99)
+    # A crash may take several passes to come. Any other failure shows in the first.
+    if fault and fault.failure not in (None, "crashed"):
+        changes |= {"max_passes": 1, "max_added_questions": 0}
+    images = {"before": Override(image=bisection.candidates[0].image), "after": Override(image=step.image)}
+    made = order.model_copy(update=changes).order(**images)
+    if fault and fault.delta:
+        made = _only(made, suite_of(fault.delta))
+    return made.model_copy(update={"bisecting_since": bisection.created_at})
+
+
+def _only(order: Order, suite: str) -> Order:
+    """Another suite that stays undecided would spend its whole budget at every step."""
+    request, name = order.request, "logprobs" if suite.startswith("logprobs-") else suite
+    if name not in (request.suites or DEFAULT_SUITES):
+        return order
+    protocol = Protocol(**request.protocol.model_dump(include=suite_keys(name)))
+    return order.model_copy(
+        update={"request": request.model_copy(update={"suites": [name], "protocol": protocol})}
+    )
+
+
+def _skipped(bisection: Bisection, step: Step, error: TwinrunError) -> Bisection:
+    return bisection.with_step(step.model_copy(update={"outcome": "skipped", "reason": str(error)}))
+
+
+def _cancelled(bisection: Bisection) -> Bisection:
+    return bisection.model_copy(update={"status": "cancelled", "finished_at": datetime.now(UTC)})
+
+
+def _known(queue: Queue, order: BisectOrder, key: str | None) -> Bisection | None:
+    stored = Bisections(queue.engine)
+    if key is None or (id := stored.under_key(key)) is None:
+        return None
+    if stored.order(id) != order:
+        raise Conflict(f"This Idempotency-Key was used for another request, the bisection {id}.")
+    return stored.get(id)

@@ -1,0 +1,120 @@
+"""`twinrun prune`, on runs that the stand-in really made."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy import func, select
+
+from tests.records import a_run
+from tests.standin.installs import GAINS_A_TENTH, HARMLESS, LOSES_A_TENTH
+from twinrun_service import pruning
+from twinrun_service.execution.presence import Presence
+from twinrun_service.pages.report import report
+from twinrun_service.store import Store, open_database, tables
+from twinrun_service.store.claims import Claim
+
+pytestmark = pytest.mark.slow
+
+
+def prune(bench, days, dry_run=False):
+    return pruning.prune(bench.settings, dry_run=dry_run, now=datetime.now(UTC) + timedelta(days=days))
+
+
+def holdings(bench):
+    files = sorted(path.name for path in (bench.settings.home / "artifacts").rglob("*") if path.is_file())
+    with open_database(bench.settings) as engine, engine.connect() as connection:
+        counts = [
+            connection.scalar(select(func.count()).select_from(t)) for t in (tables.samples, tables.prompts)
+        ]
+    return files, *counts
+
+
+def with_a_clip(bench, run):
+    (clips := bench.settings.artifacts_of(run.id) / "clips").mkdir()
+    (clips / "a.flac").write_bytes(b"12345")
+    return run
+
+
+def test_each_kind_goes_at_its_age_and_the_verdict_stays(bench, database_url):
+    bench.set(database_url=database_url, reuse_days=0, keep_logs_days=30)
+    run = with_a_clip(bench, bench.run(LOSES_A_TENTH, suites=["gsm8k"]))
+    whole = holdings(bench)
+    planned = prune(bench, 91, dry_run=True)
+    assert holdings(bench) == whole
+    assert (planned.audio.bytes, planned.logs.count, planned.samples.count) == (5, 2, whole[1])
+    assert prune(bench, 13).audio.runs == []
+    assert (prune(bench, 15).audio, holdings(bench)[0]) == (planned.audio, ["after-1.log", "before-1.log"])
+    assert (prune(bench, 31).logs, holdings(bench)) == (planned.logs, ([], *whole[1:]))
+    assert (prune(bench, 91).samples, holdings(bench)) == (planned.samples, ([], 0, 0))
+    with open_database(bench.settings) as engine:
+        kept = Store(engine).run(run.id)
+        page = report(Store(engine), kept, bench.settings.artifacts_of(run.id))
+    assert kept == run.model_copy(update={"pruned": ["audio", "logs", "samples"]})
+    assert "have been pruned" in page
+    bench.set(reuse_days=1000)
+    assert bench.target(HARMLESS, suites=["gsm8k"]).arms.before.reused is None
+
+
+def test_a_baseline_stays_whole_until_it_is_replaced_or_too_old(bench):
+    bench.set(keep_logs_days=0, keep_samples_days=0, keep_audio_days=0)
+    first = with_a_clip(bench, bench.run(HARMLESS, suites=["gsm8k"]))
+    second = bench.run(HARMLESS, suites=["gsm8k"])
+    done = prune(bench, 1)
+    assert (done.baselines, done.samples.runs, done.logs.runs, done.audio.runs) == (
+        [first.id],
+        [second.id],
+        [second.id],
+        [],
+    )
+    assert bench.target(HARMLESS, suites=["gsm8k"]).arms.before.reused.run == first.id
+    fresh = bench.run(HARMLESS, suites=["gsm8k"], fresh=True)
+    assert prune(bench, 1).baselines == [fresh.id]
+    assert prune(bench, 31).samples.runs == [fresh.id]
+
+
+def test_a_run_under_way_keeps_its_files_and_the_baseline_that_it_may_have_chosen(bench):
+    first = bench.run(HARMLESS)
+    live = a_run(status="running", verdict=None, targets=[], created_at=datetime.now(UTC))
+    with open_database(bench.settings) as engine:
+        Claim(engine, live.id, "a worker").begin(live)
+    (log := bench.settings.artifacts_of(live.id) / "t" / "before-1.log").parent.mkdir(parents=True)
+    log.touch()
+    assert (prune(bench, 365).baselines, log.exists()) == ([first.id], True)
+
+
+@pytest.mark.docker
+def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_image, monkeypatch):
+    bench.image = standin_image
+    bench.set(runtime="docker")
+    unused, wanted = runs = [bench.run(edit) for edit in (HARMLESS, GAINS_A_TENTH)]
+    ids = [run.targets[0].arms.after.image_digest for run in runs]
+    # The engine is shared with other tests, whose images are not this one's to delete.
+    listed = pruning.patched_images
+    monkeypatch.setattr(
+        pruning, "patched_images", lambda node: {id: at for id, at in listed(node).items() if id in ids}
+    )
+    assert prune(bench, 13).images == []
+    assert {image.id for image in prune(bench, 15, dry_run=True).images} == set(ids)
+    with open_database(bench.settings) as database:
+        with Presence(database, 600, takes_runs=False):
+            assert prune(bench, 15).images == []
+        later = datetime.now(UTC) + timedelta(minutes=1)
+        live = a_run(status="queued", verdict=None, targets=[], created_at=later, patch=wanted.patch)
+        Claim(database, live.id, "a worker").begin(live)
+    assert [image.id for image in prune(bench, 15).images] == [unused.targets[0].arms.after.image_digest]
+    assert {image.id for image in engine.images.list("twinrun-patched")} & set(ids) == {ids[1]}
+    assert engine.images.get(standin_image)
+
+
+def test_the_command_and_what_is_said_of_a_pruned_run(bench, service):
+    run = bench.run(LOSES_A_TENTH, suites=["gsm8k"])
+    service.set(reuse_days=0)
+    assert service.command("prune", "--keep-logs-days", "-1").code == 2
+    now = "--keep-logs-days", "0", "--keep-samples-days", "0"
+    assert "logs: 2 files of 1 runs" in service.command("prune", "--dry-run", *now).out
+    assert service.command("prune", "--json", *now).json["samples"]["runs"] == [run.id]
+    assert "pruned" in service.command("show", run.id, "--samples").err
+    service.serve("--no-worker")
+    assert "regressed" in service.api.get(f"runs/{run.id}/comment").text
+    assert "logs and samples have been pruned" in service.api.get(f"{service.url}/runs/{run.id}").text
+    assert "pruned" in service.api.get(f"runs/{run.id}/answers").json()["detail"]

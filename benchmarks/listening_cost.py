@@ -3,7 +3,6 @@
 Run it with `python -m benchmarks.listening_cost`. It exits 1 if a goal is missed.
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from benchmarks import timing
 from benchmarks.listening_clips import held_out_cases, sound_speech
 from benchmarks.speech_damage import damaged
 from benchmarks.voices import RATE
@@ -18,12 +18,6 @@ from twinrun.listening.audio import Samples
 
 MOST_CPU = 0.15
 MOST_GB = 1.5
-# A process inherits its parent's peak memory, so a small one stands between.
-_TIMER = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
 
 
 def cost(label: str, text: str, samples: Samples) -> tuple[float, float]:
@@ -31,15 +25,11 @@ def cost(label: str, text: str, samples: Samples) -> tuple[float, float]:
         audio, meant = Path(name, "clip.wav"), Path(name, "text.txt")
         soundfile.write(audio, samples.clip(-1, 1), RATE)
         meant.write_text(text)
-        program = str(Path(sys.executable).with_name("twinrun"))
-        command = [program, "listen", str(audio), "--text", str(meant)]
-        timed = subprocess.run([sys.executable, "-c", _TIMER, *command], stdout=subprocess.PIPE, text=True)
-    *report, usage = timed.stdout.splitlines()
-    print(*report, sep="\n")
-    code, seconds, kibibytes = map(float, usage.split())
-    if code not in (0, 1):
+        timed = timing.twinrun("listen", audio, "--text", meant)
+    print(timed.out, end="")
+    if timed.code not in (0, 1):
         sys.exit(f"twinrun listen failed on {label}")
-    cpu, gb = seconds * RATE / len(samples), kibibytes * 1024 / 1e9
+    cpu, gb = timed.cpu_s * RATE / len(samples), timed.peak_bytes / 1e9
     print(f"| {label} | {len(samples) / RATE:.0f} s | {cpu:.3f} | {gb:.2f} GB |", flush=True)
     return cpu, gb
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from twinrun import collapse
 from twinrun.client import Client
@@ -34,21 +34,24 @@ class Pass:
     role: Role
     attempt: int
     ask: Ask
+    samples: Sequence[Sample] = ()
     whole: bool = False
     seconds: float = 0.0
-    samples: Spool[Sample] = field(default_factory=Spool, init=False)
-    errors: int = field(default=0, init=False)
-    _scores: dict[str, dict[str, float]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.hold(self.samples)
 
     def add(self, sample: Sample) -> None:
-        self.samples.append(sample)
+        self._spool.append(sample)
         self.errors += sample.error is not None
         for metric, score in sample.scores.items():
             self._scores.setdefault(metric, {})[sys.intern(sample.question)] = score
 
     def hold(self, samples: Iterable[Sample]) -> None:
-        """In place of those that it had."""
-        self.samples, self.errors, self._scores = Spool(), 0, {}
+        """In place of those that it had. Only their scores stay in memory."""
+        self.samples = self._spool = Spool[Sample]()
+        self.errors = 0
+        self._scores: dict[str, dict[str, float]] = {}
         for sample in samples:
             self.add(sample)
 
@@ -136,8 +139,7 @@ class Inquiry:
         step, asked = entry.step, entry.step.asked
         if asked is None or asked.suite != self.suite.name:
             return
-        done = Pass(step.role, step.attempt, asked.ask, asked.whole, asked.seconds)
-        done.hold(entry.samples)
+        done = Pass(step.role, step.attempt, asked.ask, entry.samples, asked.whole, asked.seconds)
         self._add(done)
         if asked.refusal:
             self._refuse(asked.refusal)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from twinrun.reports.phrases import duration as duration
 from twinrun.results import RunResult, RunSummary, TargetResult
 from twinrun.verdicts import Verdict
 from twinrun_service.nightly.findings import Finding

@@ -143,7 +143,9 @@ class DockerRuntime:
 def _age(name: str, image: Image) -> list[str]:
     if not name.endswith((":nightly", ":latest")):
         return []
-    return [f"{name} moves. The copy that ran was built on {image.attrs['Created'][:10]}."]
+    # An image need not have a date.
+    day = image.attrs.get("Created", "")[:10]
+    return [f"{name} moves. The copy that ran was built on {day or 'an unknown day'}."]
 
 
 def _options(node: Node, launch: Launch, api_key: str, checkpoint: list[Mount]) -> dict[str, Any]:

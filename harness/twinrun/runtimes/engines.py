@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import docker
 import requests
 import urllib3
+from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from docker.tls import TLSConfig
 from requests.adapters import HTTPAdapter
@@ -149,11 +150,24 @@ def _root(error: BaseException) -> BaseException:
     return error
 
 
+def _chosen_address() -> tuple[str, str]:
+    """What chose it, and the address. Without DOCKER_HOST, the SDK follows the `docker` command's context."""
+    if host := os.environ.get("DOCKER_HOST"):
+        return "DOCKER_HOST", host
+    try:
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+    except Exception as error:  # The SDK raises nothing narrower for a damaged context.
+        raise NodeFault(f"Cannot read the Docker context: {error}. Check `docker context ls`.") from error
+    if context is None or context.name == "default":
+        return "", ""
+    return f"The Docker context {context.name}", context.Host or ""
+
+
 def _this_machine() -> docker.DockerClient:
-    host = os.environ.get("DOCKER_HOST", "")
+    chooser, host = _chosen_address()
     if urlsplit(host).hostname not in (None, "localhost", "127.0.0.1", "::1"):
         raise BadInput(
-            f"DOCKER_HOST names another machine ({urlsplit(host).hostname}), but checkpoints and ports "
+            f"{chooser} names another machine ({urlsplit(host).hostname}), but checkpoints and ports "
             "would be this one's. Describe that machine in the setting `nodes`."
         )
     try:

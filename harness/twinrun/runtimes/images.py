@@ -10,7 +10,7 @@ from pathlib import Path
 import docker
 from docker.errors import APIError, ImageNotFound
 from docker.models.images import Image
-from docker.utils import parse_repository_tag
+from docker.utils import parse_repository_tag, version_lt
 
 from twinrun import local
 from twinrun.errors import BadInput, NodeFault, NodeUnfit, TwinrunError
@@ -21,6 +21,8 @@ from twinrun.runtimes.engines import connect, engine_faults
 
 PATCHED = "twinrun-patched"
 _ID = re.compile(r"(sha256:)?[0-9a-f]{64}|sha256:[0-9a-f]+")
+# The first API to say where an image in the containerd store came from.
+_IDENTITY_API = "1.53"
 
 
 def find_image(
@@ -44,7 +46,9 @@ def resolve_image(
         if image is None:
             image = _pull(engine, node, name, say)
         # An image that was built on the node must not be replaced by a stranger's of the same name.
-        elif _digest(image, name):
+        elif not _came_from_its_registry(engine, image, name):
+            return str(image.id)
+        else:
             try:
                 image = _pull(engine, node, name, say)
             except TwinrunError:
@@ -113,8 +117,8 @@ def _pull(engine: docker.DockerClient, node: Node, name: str, say: Callable[[str
     try:
         # The SDK's own `pull` drops the errors that arrive after the reply has begun.
         for event in engine.api.pull(name, stream=True, decode=True):
-            if "error" in event:
-                raise NodeUnfit(f"Pulling {name} to {node.label} failed: {event['error']}")
+            if said := event.get("errorDetail", {}).get("message") or event.get("error"):
+                raise NodeUnfit(f"Pulling {name} to {node.label} failed: {said}")
         return engine.images.get(name)
     except APIError as error:
         if error.status_code in (400, 404) or "reference" in _said(error):
@@ -127,9 +131,26 @@ def _pull(engine: docker.DockerClient, node: Node, name: str, say: Callable[[str
         ) from error
 
 
+def _came_from_its_registry(engine: docker.DockerClient, image: Image, name: str) -> bool:
+    digest = _digest(image, name)
+    # The containerd store, whose ids are digests, lists a digest for every name, even one that was made here.
+    if digest is None or not digest.endswith(f"@{image.id}"):
+        return digest is not None
+    if version_lt(engine.api.api_version, _IDENTITY_API):
+        return True
+    sources = [pull["Repository"] for pull in (image.attrs.get("Identity") or {}).get("Pull") or []]
+    # containerd records a registry without its port.
+    wanted, *found = (re.sub(r":\d+/", "/", _repository(each)) for each in (name, *sources))
+    return wanted in found
+
+
+def _repository(name: str) -> str:
+    """As the engine lists it, which is without the default registry."""
+    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", parse_repository_tag(name)[0])
+
+
 def _digest(image: Image, name: str) -> str | None:
-    # The engine leaves the default registry out of the names that it lists.
-    repository = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", parse_repository_tag(name)[0])
+    repository = _repository(name)
     digests: list[str] = image.attrs.get("RepoDigests") or []
     return next((digest for digest in digests if digest.partition("@")[0] == repository), None)
 

@@ -1,6 +1,8 @@
 """Download a checkpoint. This also runs on nodes, with whichever `huggingface_hub` an arm's image has."""
 
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -12,6 +14,10 @@ from huggingface_hub import errors as hub_errors
 from twinrun.errors import BadInput, Unreachable
 
 _DOWNLOADS_AT_ONCE = 8
+# The client's own default is to wait for ever.
+_LISTING_TIMEOUT_S = 30
+_SHARD = re.compile(r"(.*)-\d+-of-(\d+)(\.\w+)")
+_CONFIGS = ("config.json", "params.json")
 _NEVER_SERVED = ("onnx/*", "original/*", "runs/*", "*.onnx", "*.h5", "*.msgpack", "*.ot", "*.tflite")
 _OTHER_WEIGHTS = ("*.bin", "*.pth", "*.gguf")
 
@@ -38,13 +44,16 @@ def download(name: str, revision: str | None, say: Callable[[str], None]) -> Pat
 
 def _transport_errors() -> tuple[type[Exception], ...]:
     """The hub's client has moved from requests, whose errors are OSErrors, to httpx and on to httpx2."""
-    return OSError, *(sys.modules[name].HTTPError for name in ("httpx", "httpx2") if name in sys.modules)
+    clients = [sys.modules[name].HTTPError for name in ("httpx", "httpx2") if name in sys.modules]
+    # Large files come through hf_xet, which raises RuntimeError.
+    return OSError, RuntimeError, *clients
 
 
 def _download(name: str, revision: str | None, say: Callable[[str], None]) -> Path:
     # File by file, since hub mirrors often lack the tree listing that `snapshot_download` needs.
-    listed = [file.rfilename for file in huggingface_hub.model_info(name, revision=revision).siblings or []]
-    config = next((file for file in ("config.json", "params.json") if file in listed), None)
+    about = huggingface_hub.model_info(name, revision=revision, timeout=_LISTING_TIMEOUT_S)
+    listed = [file.rfilename for file in about.siblings or []]
+    config = next((file for file in _CONFIGS if file in listed), None)
     if config is None:
         raise BadInput(f"{name} has no config.json, so it is not a checkpoint that vLLM can serve.")
     unwanted = _NEVER_SERVED + (_OTHER_WEIGHTS if any(f.endswith(".safetensors") for f in listed) else ())
@@ -62,10 +71,17 @@ def _download(name: str, revision: str | None, say: Callable[[str], None]) -> Pa
 
 
 def _cached(name: str, revision: str | None, cause: Exception, say: Callable[[str], None]) -> Path:
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    folder = Path(config).parent if isinstance(config, str) else None
-    if folder is None or not any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir()):
+    configs = (huggingface_hub.try_to_load_from_cache(name, file, revision=revision) for file in _CONFIGS)
+    folder = next((Path(config).parent for config in configs if isinstance(config, str)), None)
+    if folder is None or not _has_its_weights(folder):
         reason = str(cause).partition("\n")[0]
         raise Unreachable(f"Cannot download {name}: {reason}. Try again, or give a folder.") from cause
     say(f"The hub did not answer, so the cached copy of {name} is used")
     return folder
+
+
+def _has_its_weights(folder: Path) -> bool:
+    """The cache shows each file as it arrives, so a download that broke off leaves some of the shards."""
+    names = [path.name for path in folder.iterdir() if path.suffix in (".safetensors", ".bin")]
+    shards = Counter(match.groups() for match in map(_SHARD.fullmatch, names) if match)
+    return bool(names) and all(count >= int(total) for (_, total, _), count in shards.items())

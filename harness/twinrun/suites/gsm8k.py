@@ -56,7 +56,8 @@ def _download() -> Splits:
             split: hub.hf_hub_download(REPOSITORY, name, repo_type="dataset")
             for split, name in _HUB_FILES.items()
         }
-    except (OSError, httpx2.HTTPError) as error:
+    # hf_xet raises RuntimeError.
+    except (OSError, RuntimeError, httpx2.HTTPError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise Unreachable(f"Cannot download GSM8K from the hub: {reason}. Set {_FOLDER_HINT}.") from error
     return _read_parquet(paths)

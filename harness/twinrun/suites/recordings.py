@@ -73,7 +73,8 @@ def download(data: str, count: int, folder: Path, say: Say) -> None:
 def _rows(data: str, count: int) -> list[tuple[bytes, str]]:
     import datasets
     import httpx2
-    from datasets.exceptions import DatasetNotFoundError
+    from datasets.data_files import EmptyDatasetError
+    from datasets.exceptions import DataFilesNotFoundError, DatasetNotFoundError
     from datasets.utils.file_utils import xopen
 
     def content(audio: dict[str, Any]) -> bytes:
@@ -93,7 +94,13 @@ def _rows(data: str, count: int) -> list[tuple[bytes, str]]:
         # Decoding would need torch.
         spoken = (row for row in found.decode(False) if row[audio] and units_of(str(row[text] or "")))
         return [(content(row[audio]), str(row[text])) for row in itertools.islice(spoken, count)]
-    except (DatasetNotFoundError, ValueError, RuntimeError) as error:
+    except (
+        DatasetNotFoundError,
+        DataFilesNotFoundError,
+        EmptyDatasetError,
+        ValueError,
+        RuntimeError,
+    ) as error:
         raise BadInput(
             f"{data} is no data set, given as OWNER/NAME:SUBSET:SPLIT: {_first_line(error)}."
         ) from error

@@ -8,7 +8,7 @@ from twinrun.errors import BadInput
 
 HIDDEN = "***"
 
-_OURS = ("--host", "--port", "--uds", "--api-key")
+_OURS = ("--host", "--port", "--uds", "--api-key", "--ssl-keyfile", "--ssl-certfile")
 _GIVEN_APART = {"--model": "--model", "--revision": "--revision", "--hf-token": "the variable HF_TOKEN"}
 _TENSOR_PARALLEL = ("--tensor-parallel-size", "-tp")
 _PARALLEL = (
@@ -21,12 +21,16 @@ _PARALLEL = (
 _READ = (*_OURS, "--hf-token", "--served-model-name", "--enforce-eager", *(names[0] for names in _PARALLEL))
 # Each names something that the server reads for itself, and that may change under the same name.
 _OTHER_FILES = (
+    "--auxiliary-text-encoder",
     "--chat-template",
     "--code-revision",
     "--config",
+    "--forced-aligner",
     "--generation-config",
     "--hf-config-path",
     "--lora-modules",
+    "--lora-path",
+    "--spec-model",
     "--speculative-model",
     "--tokenizer",
     "--tokenizer-revision",

@@ -97,6 +97,14 @@ def test_by_default_qwen_gets_its_usual_cap_and_every_stage_a_seed(bench, quick_
     assert (len(suite.questions), suite.protocol["cap_s"]) == (32, 327.68)
 
 
+def test_a_tts_model_gets_no_higher_cap_than_its_server_takes(bench, quick_judge):
+    workplace = workplace_for(bench.settings, "run")
+    [suite] = build_suites([SuiteSpec(name="speech", seconds=300)], workplace, print)
+    assert suite.protocol["sampling"]["max_new_tokens"] == 4096
+    with pytest.raises(BadInput, match="Lower `seconds`"):
+        build_suites([SuiteSpec(name="speech", seconds=330)], workplace, print)
+
+
 def test_own_texts_are_read_under_several_seeds(bench, quick_judge, tmp_path):
     (tmp_path / "one.txt").write_text("今天天气很好 我们 去 公园.")
     with omni.serve() as server:

@@ -35,3 +35,15 @@ def test_the_gpus_follow_from_the_parallel_sizes(given, count):
 def test_secrets_in_the_environment_are_hidden():
     env = {"HF_TOKEN": "s", "VLLM_MAX_TOKENS_PER_EXPERT": "8", "HTTPS_PROXY": "http://me:s@proxy:1"}
     assert server_args.without_secrets(env) == env | {"HF_TOKEN": "***", "HTTPS_PROXY": "http://***@proxy:1"}
+
+
+def test_an_arm_speaks_plain_http_whatever_was_pasted():
+    given = ["--ssl-keyfile", "key.pem", "--ssl_certfile=cert.pem", "-tp", "2"]
+    assert server_args.without_ours(given) == (["-tp", "2"], ["--ssl-keyfile", "--ssl-certfile"])
+
+
+@pytest.mark.parametrize(
+    "flag", ["--spec-model", "--lora-path", "--forced-aligner", "--auxiliary-text-encoder"]
+)
+def test_a_second_model_from_the_hub_is_another_file(flag):
+    assert server_args.name_other_files([flag, "team/model"])

@@ -33,6 +33,8 @@ _TEXT_TOKENS_A_SECOND = 8
 _MARGIN = 0.25
 _TOLERANCE_MOS = 0.1
 _TALKER_STOP = 2150
+# `/v1/audio/speech` refuses a higher cap, for nearly every model.
+_MOST_TTS_TOKENS = 4096
 
 
 class Speech:
@@ -44,12 +46,15 @@ class Speech:
         self._seconds = spec.seconds or _SECONDS
         token_s = (spec.token_ms or _TOKEN_MS) / 1000
         usual_cap_s = self._seconds / _SECONDS * _AUDIO_TOKENS * _TOKEN_MS / 1000
-        self._tokens = spec.audio_tokens or round(usual_cap_s / token_s)
+        usual = round(usual_cap_s / token_s)
+        self._tokens = spec.audio_tokens or (usual if spec.chat else min(usual, _MOST_TTS_TOKENS))
         self._cap_s = self._tokens * token_s
         if _CAP_REACHED * self._cap_s < self._seconds:
+            may_rise = spec.chat or self._tokens < _MOST_TTS_TOKENS
+            advice = "Raise `audio_tokens`, or lower `seconds`." if may_rise else "Lower `seconds`."
             raise BadInput(
                 f"{self._tokens} audio tokens last {self._cap_s:g} s, so no clip could pass the "
-                f"{self._seconds:g} s under test. Raise `audio_tokens`, or lower `seconds`."
+                f"{self._seconds:g} s under test. {advice}"
             )
         self._scripts = {str(index): script for index, script in enumerate(self._find_scripts())}
         self.questions = list(self._scripts)

@@ -101,7 +101,7 @@ def rewrite(job: dict[str, Any]) -> None:
 
 
 def vllm_command() -> list[str]:
-    """The `vllm` script, which vllm-omni replaces, under this Python whichever its first line names."""
+    """The `vllm` script, which vllm-omni may replace, under this Python whichever its first line names."""
     folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts"), os.getenv("PATH", "")]
     script = shutil.which("vllm", path=os.pathsep.join(folders))
     if script and b"import " in Path(script).read_bytes():

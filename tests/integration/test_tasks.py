@@ -197,6 +197,28 @@ def test_another_shipped_task_on_gsm8k_reads_the_folder_too(build, ask):
     assert "Q: Ada has" in ask(suite)[0].prompt
 
 
+def test_a_choice_without_a_context_is_scored_from_its_first_token(build, server, ask, task_file):
+    choices = {"doc_to_choice": ["yes", "no"], "doc_to_target": 0, "metric_list": [{"metric": "acc"}]}
+    task = task_file(output_type="multiple_choice", filter_list=None, doc_to_text="", **choices)
+    [sample] = ask(build(task, shots=0), ["0"])
+    expected = [logprob(*encode(f"\n {word}"), 1, False, server.faults) for word in ("yes", "no")]
+    assert [choice["logprob"] for choice in sample.detail["choices"]] == pytest.approx(expected)
+
+
+def test_mutual_information_adds_no_choices(build, ask, task_file):
+    metrics = [{"metric": "acc_mutual_info"}]
+    choices = {"doc_to_choice": ["yes", "no"], "doc_to_target": 0, "metric_list": metrics}
+    [sample] = ask(
+        build(task_file(output_type="multiple_choice", filter_list=None, **choices), shots=0), ["0"]
+    )
+    assert [choice["text"] for choice in sample.detail["choices"]] == [" yes", " no"]
+
+
+def test_every_name_for_the_token_limit_counts(build, task_file):
+    for name in ("max_gen_toks", "max_new_tokens", "max_completion_tokens"):
+        assert build(task_file(generation_kwargs={name: 77}), limit=1).protocol["max_tokens"] == 77
+
+
 def test_a_multiple_choice_task_scores_each_continuation(build, server, ask, task_file):
     metrics = [{"metric": name} for name in ("f1", "acc")]
     choices = {"doc_to_choice": ["yes", "not at all"], "doc_to_target": 0, "metric_list": metrics}

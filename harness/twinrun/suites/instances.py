@@ -11,6 +11,7 @@ from twinrun.targets import SuiteSpec
 
 # What lm-eval's `local-completions` sends unless the task says otherwise.
 _MAX_TOKENS, _SEED = 256, 1234
+_TOKEN_LIMITS = ("max_tokens", "max_gen_toks", "max_new_tokens", "max_completion_tokens")
 # vLLM refuses more.
 _MAX_STOPS = 4
 _THINKING_STARTS, _THINKING_ENDS = "<think>", "</think>"
@@ -31,7 +32,7 @@ def for_lm_eval(response: Reply | Likelihood) -> str | tuple[float, bool]:
 
 def settings_for(generation_kwargs: Mapping[str, Any], spec: SuiteSpec) -> dict[str, Any]:
     given = {key: value for key, value in generation_kwargs.items() if key != "do_sample"}
-    limits = [given.pop(key) for key in ("max_tokens", "max_gen_toks", "max_new_tokens") if key in given]
+    limits = [given.pop(key) for key in _TOKEN_LIMITS if key in given]
     until = given.pop("until", None) or []
     settings = {
         "temperature": 0,
@@ -65,6 +66,10 @@ def loglikelihood(client: Client, context: str, continuation: str) -> Likelihood
     tokens, _ = client.tokenize(context + continuation)
     # As in lm-eval, a space at the end of the context belongs to the continuation's first token.
     start = len(client.tokenize(context.rstrip())[0])
+    if start == 0:
+        # Nothing predicts a first token. lm-eval puts EOS before it, whose id the server does not tell.
+        opening, _ = client.tokenize("\n")
+        tokens, start = opening + tokens, len(opening)
     scored = client.score(tokens)
     greedy = scored.best[start:] == tokens[start:]
     return Likelihood(sum(scored.logprobs[start:]), greedy, -fmean(scored.logprobs))

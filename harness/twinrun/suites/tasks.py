@@ -183,6 +183,8 @@ class TaskSuite:
             choices = [
                 {"text": request.args[1], "logprob": repeats[0].logprob}
                 for request, repeats in zip(question.requests, responses, strict=True)
+                # `acc_mutual_info` asks for each choice again, without the question.
+                if request.args[0] or not question.prompt
             ]
             answer = max(choices, key=lambda choice: choice["logprob"])["text"]
             symptoms = ["guessing"] if reply.nats_a_token > collapse.GUESSING_NATS else []

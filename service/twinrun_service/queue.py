@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 from dbos import DBOS, DBOSClient
 from sqlalchemy import Connection, Engine, func, select
@@ -30,6 +31,7 @@ APPLICATION = "twinrun"
 VERSION = "1"
 # Each is the name of a queue and of its workflow.
 RUNS, NIGHTS, BISECTIONS = "runs", "nights", "bisections"
+_FORGOTTEN_AT_ONCE = 500
 
 
 @contextmanager
@@ -95,6 +97,17 @@ class Queue:
             },
             id,
         )
+
+    def forget_ended(self, before: datetime) -> None:
+        """DBOS never deletes a workflow by itself, and what one came to is in our own tables."""
+        while ended := self.client.list_workflows(
+            status=["SUCCESS", "ERROR", "CANCELLED"],
+            completed_before=before.isoformat(),
+            limit=_FORGOTTEN_AT_ONCE,
+            load_input=False,
+            load_output=False,
+        ):
+            self.client.delete_workflows([workflow.workflow_id for workflow in ended])
 
     def _known(self, key: str | None, digest: str) -> str | None:
         if key is None:

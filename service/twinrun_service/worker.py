@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from twinrun_service.store.workers import Workers
 MAX_TRIES = 10
 _POLL_S = 1.0
 _CLEAN_UP_S = 20
+_KEEP_WORKFLOWS, _FORGET_EVERY_S = timedelta(days=7), 3600
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ class _Worker:
         # A thread each, so that a node or a webhook that hangs holds up nothing else.
         for chore in chores:
             threading.Thread(target=self._repeat, args=[chore], daemon=True).start()
+        threading.Thread(target=self._repeat, args=[self._forget, _FORGET_EVERY_S], daemon=True).start()
 
     def stop(self) -> None:
         """Runs remove their servers and stay open, for another worker to go on with."""
@@ -143,10 +145,13 @@ class _Worker:
         if self._alive_file and self._presence.healthy:
             self._alive_file.touch()
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
+    def _forget(self) -> None:
+        self._queue.forget_ended(datetime.now(UTC) - _KEEP_WORKFLOWS)
+
+    def _repeat(self, chore: Callable[[], None], every_s: float | None = None) -> None:
         while not self._stopping.is_set():
             self._guarded(chore)
-            self._stopping.wait(min(self._settings.lease_seconds / 10, 5))
+            self._stopping.wait(every_s or min(self._settings.lease_seconds / 10, 5))
 
     def _guarded(self, work: Callable[[], bool | None]) -> bool | None:
         try:

@@ -54,7 +54,7 @@ def served(image: str, checkpoint: Path, args: Sequence[str]) -> Iterator[str]:
             ["serve", "/checkpoint", "--served-model-name", MODEL, "--host", "0.0.0.0", *args],
             entrypoint=["vllm"],
             volumes=[f"{checkpoint}:/checkpoint:ro"],
-            ports={"8000/tcp": ("127.0.0.1", None)},
+            ports={"8000/tcp": ("127.0.0.1", 0)},
             shm_size="16g",
             detach=True,
         )

@@ -16,6 +16,7 @@ from twinrun.failures import DEATHS, Diagnosis, FailureKind
 from twinrun.reports import phrases
 from twinrun.results import RunResult, Status, TargetResult
 from twinrun.runs.judgement import fail_alike
+from twinrun.runs.preparation import ARMS_ARE_ALIKE
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
 
@@ -36,6 +37,9 @@ class Fault(Value):
 
     failure: FailureKind | None = None
     diagnosis: Diagnosis | None = None
+    passes: int = 1
+    added: int = 0
+    """The passes and added questions of a suite that it took for the failure to show."""
     delta: Delta | None = None
 
     @property
@@ -106,11 +110,17 @@ class Bisection(Value):
         steps = [*(each for each in self.steps if each.outcome), step]
         return self.model_copy(update={"steps": steps, "starts": sum(each.starts for each in steps)})
 
+    def with_problem(self, step: Step, message: str) -> Self:
+        """For a step that ended before any arm was started."""
+        alike = {"outcome": "good", "reason": "It is the first image under another name."}
+        found = alike if message == ARMS_ARE_ALIKE else {"outcome": "skipped", "reason": message}
+        return self.with_step(step.model_copy(update=found))
+
     def with_run(self, step: Step, run: RunResult) -> Self:
+        step = step.model_copy(update={"run": run.id})
         if not run.targets:
-            why = run.problem.message if run.problem else f"The run was {run.status}."
-            return self.with_step(
-                step.model_copy(update={"run": run.id, "outcome": "skipped", "reason": why})
+            return self.with_problem(
+                step, run.problem.message if run.problem else f"The run was {run.status}."
             )
         [target] = run.targets
         fault = self.fault or _fault_of(target)
@@ -118,7 +128,7 @@ class Bisection(Value):
             _compared(target, self.fault) if self.fault else (_first_outcome(target), target.reason)
         )
         starts = sum(arm.starts for _, arm in target.arms.by_role())
-        found = {"run": run.id, "outcome": outcome, "reason": reason, "starts": starts}
+        found = {"outcome": outcome, "reason": reason, "starts": starts}
         candidates = list(self.candidates)
         for position, arm in ((0, target.arms.before), (step.position, target.arms.after)):
             candidates[position] = Candidate(
@@ -174,7 +184,8 @@ def _first_outcome(target: TargetResult) -> Outcome:
 
 def _fault_of(target: TargetResult) -> Fault | None:
     if target.verdict is Verdict.BROKE:
-        return Fault(failure=target.arms.after.failure, diagnosis=target.arms.after.diagnosis)
+        after, (passes, added) = target.arms.after, _asked_of_after(target)
+        return Fault(failure=after.failure, diagnosis=after.diagnosis, passes=passes, added=added)
     worse = [delta for delta in target.deltas if delta.decides and delta.verdict is Verdict.REGRESSED]
     if target.verdict is Verdict.REGRESSED:
         # The clearest of them takes the fewest questions to see again.
@@ -194,14 +205,26 @@ def _compared(target: TargetResult, fault: Fault) -> tuple[Outcome, str]:
         line = after.diagnosis.line if after.diagnosis else after.failure
         return ("bad", f"It fails too: {line}") if alike else ("skipped", f"It fails in another way: {line}")
     if fault.delta is None:
-        if any(
-            attempt.failure and attempt.diagnosis.cause != "infrastructure"
-            for attempt in after.attempts
-            if attempt.diagnosis
-        ):
-            return "skipped", "It failed on one start and not on the next."
-        return "good", "It does not fail."
+        return _without_the_failure(target, fault)
     return _by_its_loss(target, fault.delta, fault.cleared_below or 0)
+
+
+def _without_the_failure(target: TargetResult, fault: Fault) -> tuple[Outcome, str]:
+    causes = {a.diagnosis.cause for a in target.arms.after.attempts if a.diagnosis and not a.superseded}
+    if causes - {"infrastructure"}:
+        return "skipped", "It failed on one start and not on the next."
+    passes, added = _asked_of_after(target)
+    if passes < fault.passes or added < fault.added:
+        return "undecided", "It was asked less than it took for the last image to fail."
+    # The same fault may stay just short of the limit at which an arm fails.
+    if fault.failure not in DEATHS and (target.doubts or target.verdict is Verdict.REGRESSED):
+        return "undecided", f"It does not fail, but may have the fault. {target.reason}"
+    return "good", "It does not fail."
+
+
+def _asked_of_after(target: TargetResult) -> tuple[int, int]:
+    passes = max([1, *(suite.passes.get("after", 0) for suite in target.suites)])
+    return passes, max([0, *(suite.added.get("after", 0) for suite in target.suites)])
 
 
 def _by_its_loss(target: TargetResult, wanted: Delta, cleared_below: float) -> tuple[Outcome, str]:

@@ -114,6 +114,9 @@ class SuiteResult(Value):
     """For each arm whose samples a later run may reuse, the hash of all that could change them."""
     scores: dict[Role, dict[str, float]] = Field(default_factory=dict)
     """Each arm's mean by metric, also where the other arm has none."""
+    passes: dict[Role, int] = Field(default_factory=dict)
+    added: dict[Role, int] = Field(default_factory=dict)
+    """Each arm's passes and added questions, also those that its failure cut short."""
     failed_requests: dict[Role, int] = Field(default_factory=dict)
     lost: list[str] = Field(default_factory=list)
     gained: list[str] = Field(default_factory=list)
@@ -138,6 +141,8 @@ class TargetResult(Value):
     arms: Arms
     deltas: list[Delta] = Field(default_factory=list)
     suites: list[SuiteResult] = Field(default_factory=list)
+    doubts: list[str] = Field(default_factory=list)
+    """Why an arm that did not fail may still be unsound."""
     notes: list[str] = Field(default_factory=list)
 
 

@@ -84,7 +84,7 @@ def gpus_needed(args: Sequence[str]) -> int:
     return math.prod(_size(args, names) for names in _PARALLEL)
 
 
-def name_other_files(args: Sequence[str]) -> bool:
+def name_other_files(args: Sequence[str], env: Mapping[str, str]) -> bool:
     """Whether the server would read more than its image and its checkpoint."""
     for flag, words in _options(args):
         values = [value for value in (words[0].partition("=")[2], *words[1:]) if value]
@@ -92,7 +92,7 @@ def name_other_files(args: Sequence[str]) -> bool:
             return True
         if any(_OTHER_FILE.search(word) for word in (words[0].partition("=")[0], *values)):
             return True
-    return False
+    return any(map(_OTHER_FILE.search, env.values()))
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:

@@ -34,7 +34,7 @@ def bisect_here(order: BisectOrder, settings: Settings, progress: Progress) -> B
         except BadInput as error:
             if not bisection.steps:
                 raise
-            bisection = _skipped(bisection, step, error)
+            bisection = bisection.with_problem(step, str(error))
         else:
             if run.status == "cancelled":
                 return _cancelled(bisection)
@@ -98,7 +98,7 @@ def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
     except QueueFull:
         return
     except TwinrunError as error:
-        stored.advance(bisection, _skipped(bisection, step, error))
+        stored.advance(bisection, bisection.with_problem(step, str(error)))
         return
     stored.advance(bisection, bisection.with_step(step.model_copy(update={"run": run})))
     if stored.get(bisection.id).status == "cancelled":
@@ -132,14 +132,16 @@ def _order_for(order: BisectOrder, bisection: Bisection, step: Step, settings: S
     fault = bisection.fault
     if fault and fault.delta and fault.delta.unit == "fraction":
         changes["margin"] = min(fault.cleared_below or 0, 0.99)
-    # A crash may take several passes to come. Any other failure shows in the first.
-    if fault and fault.failure not in (None, "crashed"):
+    # A failure needs no test to be decided, only as many passes as it took.
+    if fault and fault.failure and not fault.added:
         changes |= {"max_passes": 1, "max_added_questions": 0}
     images = {"before": Override(image=bisection.candidates[0].image), "after": Override(image=step.image)}
     made = order.model_copy(update=changes).order(**images)
     if fault and fault.delta:
         made = _only(made, suite_of(fault.delta))
-    return made.model_copy(update={"bisecting_since": bisection.created_at})
+    return made.model_copy(
+        update={"bisecting_since": bisection.created_at, "min_passes": fault.passes if fault else 1}
+    )
 
 
 def _only(order: Order, suite: str) -> Order:
@@ -151,10 +153,6 @@ def _only(order: Order, suite: str) -> Order:
     return order.model_copy(
         update={"request": request.model_copy(update={"suites": [name], "protocol": protocol})}
     )
-
-
-def _skipped(bisection: Bisection, step: Step, error: TwinrunError) -> Bisection:
-    return bisection.with_step(step.model_copy(update={"outcome": "skipped", "reason": str(error)}))
 
 
 def _cancelled(bisection: Bisection) -> Bisection:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.results import Problem, Role, RunResult
 from twinrun.runs.plan import Plan, make_plan
-from twinrun.runs.preparation import Prepared
+from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.request import Request
 from twinrun.runs.runner import Runner, not_run
 from twinrun.runs.stopwatch import Stopwatch
@@ -60,9 +60,9 @@ def execute_order(order: Order, settings: Settings, progress: Progress) -> RunRe
                 claim.begin(run)
                 reporter.claim = claim
                 with suppress(Superseded), _ending(claim, workplace.stopwatch):
-                    baselines = _baselines(claim, order, settings)
-                    runner = Runner(plan, targets, workplace, reporter, RunArchive(claim), baselines)
-                    _run_targets(claim, placement, runner)
+                    _run_targets(
+                        claim, placement, _runner(claim, order, settings, plan, targets, workplace, reporter)
+                    )
             except KeyboardInterrupt:
                 cancel(engine, run.id)
                 progress.say(f"Run {run.id} is cancelled")
@@ -83,9 +83,9 @@ def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Re
             claim.describe(describe(claim.run_id, order.request, plan, settings))
             with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
                 targets = [placement.prepare(target) for target in plan.targets]
-                baselines = _baselines(claim, order, settings)
-                runner = Runner(plan, targets, workplace, reporter, RunArchive(claim), baselines)
-                _run_targets(claim, placement, runner)
+                _run_targets(
+                    claim, placement, _runner(claim, order, settings, plan, targets, workplace, reporter)
+                )
     except SQLAlchemyError:
         raise
     except TwinrunError as error:
@@ -136,6 +136,19 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
         whisper=settings.whisper,
         heed=heed,
     )
+
+
+def _runner(
+    claim: Claim,
+    order: Order,
+    settings: Settings,
+    plan: Plan,
+    targets: Sequence[Prepared | Unprepared],
+    workplace: Workplace,
+    progress: Progress,
+) -> Runner:
+    workplace = replace(workplace, rule=workplace.rule.model_copy(update={"min_passes": order.min_passes}))
+    return Runner(plan, targets, workplace, progress, RunArchive(claim), _baselines(claim, order, settings))
 
 
 def _baselines(claim: Claim, order: Order, settings: Settings) -> StoredBaselines:

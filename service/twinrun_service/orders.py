@@ -51,6 +51,7 @@ class Order(Value):
     rule: RuleOptions = RuleOptions()
     bisecting_since: datetime | None = None
     """For a step of a bisection, when that began."""
+    min_passes: int = Field(1, ge=1)
 
 
 class Serving(Plain, RuleOptions, Protocol):

@@ -52,7 +52,9 @@ class _Pruner:
         self._problems: list[str] = []
         # What is under way may have chosen its baseline when it began.
         self._live_since = min(now, retention.oldest_live() or now)
-        self._baselines = retention.baseline_runs(self._live_since - timedelta(days=settings.reuse_days))
+        self._baselines = retention.baseline_runs(
+            self._live_since - timedelta(days=settings.reuse_days), self._live_since
+        )
 
     def prune(self) -> Pruning:
         return Pruning(

@@ -1,6 +1,7 @@
 """Bisecting real images of the stand-in, from the command line and through the service."""
 
 import json
+import re
 import secrets
 import threading
 from contextlib import contextmanager
@@ -9,11 +10,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.integration.services import eventually
+from tests.conftest import eventually
 from tests.standin.installs import make_venv
 from twinrun.commits import commits_between
 from twinrun.errors import BadInput, Unreachable
 from twinrun_service.bisecting import bisect_here
+from twinrun_service.execution.seats import Seat
 from twinrun_service.orders import BisectOrder
 
 FIRST_BAD = 10
@@ -94,6 +96,49 @@ def test_a_range_of_commits_through_the_service(docker_service, history):
         "regressed",
         "no_harm",
     ]
+
+
+def installations(bench, *changes):
+    """Each is the stand-in with other defaults for its faults."""
+    for number, defaults in enumerate(changes):
+        folder = make_venv(bench.folder / f"venv-{number}")
+        [faults] = folder.rglob("faults.py")
+        text = faults.read_text()
+        for name, value in defaults.items():
+            text = re.sub(rf"(?m)^(    {name}: \w+ = ).*", rf"\g<1>{value!r}", text)
+        faults.write_text(text)
+        yield str(folder)
+
+
+def bisect_processes(bench, images, **fields):
+    order = BisectOrder(images=images, model=bench.model, inspect=False, suites=["gsm8k"], **fields)
+    return bisect_here(order, bench.settings, bench.progress)
+
+
+@pytest.mark.slow
+def test_a_failure_that_comes_in_a_later_pass_is_given_as_many(bench):
+    late = {"collapse": "repeat", "collapse_after": 151}
+    # Only the last one differs enough in its first pass for the test to want a second.
+    images = list(installations(bench, {}, {}, late, late | {"flips": 0.04}))
+    found = bisect_processes(bench, images, margin=0.01, alpha=1e-9)
+    assert (found.fault.passes, found.first_bad) == (2, images[2])
+
+
+@pytest.mark.slow
+def test_another_name_for_the_first_image_is_good(bench):
+    first, last = installations(bench, {}, {"die": "it cannot load"})
+    found = bisect_processes(bench, [first, f"{first}/bin/python", last])
+    assert (found.finding, found.starts) == ("found", 2)
+
+
+@pytest.mark.slow
+def test_a_stored_last_image_is_not_started_early_on_a_spare_gpu(bench, monkeypatch):
+    first, last = installations(bench, {}, {"accuracy": 0.5})
+    bench.run(image=last, null=True, suites=["gsm8k"], args="")
+    take = Seat.take
+    monkeypatch.setattr(Seat, "take", lambda seat: vars(seat).update(side_by_side=True) or take(seat))
+    found = bisect_processes(bench, [first, last])
+    assert (found.finding, found.starts) == ("found", 2)
 
 
 @pytest.mark.slow

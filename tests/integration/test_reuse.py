@@ -91,6 +91,8 @@ def test_another_checkpoint_installation_variable_or_data_starts_stock(bench, tm
         lambda: (site / "vllm/table.json").write_text("{}"),
         lambda: (site / "torch-2.0.dist-info").mkdir(),
         lambda: monkeypatch.setenv("VLLM_ATTENTION_BACKEND", "other"),
+        lambda: monkeypatch.setenv("PYTHONPATH", str(data)),
+        lambda: (data / "plugin.py").touch(),
         change_a_training_problem,
     ):
         change()
@@ -185,6 +187,17 @@ def test_a_regression_that_only_stale_answers_show_is_not_reported(bench, monkey
         [pair] = answers(Store(engine), run, target, target.suites[0], ["0"])
     assert {sample.attempt for sample in pair.before} == {2}
     assert bench.target(HARMLESS, suites=["gsm8k"]).arms.before.reused.run == run.id
+
+
+def test_a_collapse_that_only_stale_answers_show_is_not_reported(bench, monkeypatch):
+    bench.run(HARMLESS, suites=["gsm8k"])
+    monkeypatch.setenv("STANDIN_COLLAPSE", "loop")
+    monkeypatch.setenv("STANDIN_COLLAPSE_SHARE", "0.5")
+    target = bench.target(HARMLESS, suites=["gsm8k"])
+    assert (target.verdict, [a.failure for a in target.arms.after.attempts]) == (
+        "no_harm",
+        ["collapsed", None],
+    )
 
 
 def test_stock_that_fails_when_asked_to_confirm_does_not_make_the_patch_a_fix(bench, monkeypatch):

@@ -86,6 +86,10 @@ def test_when_the_fault_is_a_failure_only_the_same_failure_is_bad():
     assert search([GOOD, other, DEAD]).suspects == ["1", "2"]
 
 
+def test_an_image_just_short_of_a_failure_is_not_called_good():
+    assert search([GOOD, BAD, run_with("broke", failure="below_floor")]).finding == "narrowed"
+
+
 @pytest.mark.parametrize(
     ("last", "finding"),
     [

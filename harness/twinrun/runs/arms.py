@@ -95,6 +95,7 @@ class Arm:
             share(baseline.artifacts / clip, self._workplace.artifacts / clip)
 
     def supersede(self) -> None:
+        self.failure = None
         self.attempts = [attempt.model_copy(update={"superseded": True}) for attempt in self.attempts]
 
     def serve(self, ask: Callable[[Client], Failure | None]) -> None:

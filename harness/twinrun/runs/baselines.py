@@ -12,7 +12,7 @@ from typing import Protocol
 from twinrun import server_args
 from twinrun.results import Reuse, Role
 from twinrun.runs.journal import Account, Entry
-from twinrun.runs.preparation import Prepared
+from twinrun.runs.preparation import Prepared, PreparedArm
 from twinrun.statistics import Ask
 from twinrun.suites.base import Suite, Versioned
 
@@ -57,27 +57,34 @@ class Reusable:
 
 
 def sample_keys(prepared: Prepared, role: Role) -> list[str]:
-    """For each suite, a hash of all that could change the arm's answers. None if some of that is unknown."""
+    """For each suite, a hash of all that could change the arm's answers. Empty if some is unknown."""
     arm = prepared.arms[role]
     known = arm.build.digest and arm.build.surroundings and arm.checkpoint
-    if not known or server_args.name_other_files(arm.plan.args) or (role == "after" and prepared.changes):
+    if (
+        not known
+        or server_args.name_other_files(arm.plan.args, arm.plan.env)
+        or (role == "after" and prepared.changes)
+    ):
         return []
     if any(suite.spare_questions and not isinstance(suite, Versioned) for suite in prepared.suites):
         return []
+    return [digest(server_key(arm), suite_key(suite)) for suite in prepared.suites]
+
+
+def server_key(arm: PreparedArm) -> str:
     hardware = [(gpu.name, gpu.driver, gpu.memory_mib) for gpu in arm.gpus] or arm.build.processor
-    server = arm.identity, arm.build.surroundings, hardware
-    return [digest(_own_code(), server, _questions(suite)) for suite in prepared.suites]
+    return digest(_own_code(), arm.identity, arm.build.surroundings, hardware)
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def _questions(suite: Suite) -> object:
+def suite_key(suite: Suite) -> str:
     # The hash says what the data is, wherever it came from.
     protocol = {key: value for key, value in suite.protocol.items() if key != "source"}
     spec = suite.spec.model_dump(mode="json", exclude=_CHANGE_NO_ANSWER | {"data"})
-    return suite.name, protocol, spec, suite.version if isinstance(suite, Versioned) else None
+    return digest(suite.name, protocol, spec, suite.version if isinstance(suite, Versioned) else None)
 
 
 @functools.cache

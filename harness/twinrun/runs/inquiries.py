@@ -90,9 +90,12 @@ class Inquiry:
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
 
     def further(self, role: Role, start_s: float) -> Ask | None:
-        if self._trial is None or role == "reference" or self.scored_later:
+        if self._refusal or role == "reference" or self.scored_later:
             return None
-        return self._trial.next(role, start_s / max(self._own(role)[0].seconds, 0.001))
+        own = self._own(role)
+        if self._trial and (ask := self._trial.next(role, start_s / max(own[0].seconds, 0.001))):
+            return ask
+        return Ask(len(own) + 1) if role == "after" and len(own) < self._rule.min_passes else None
 
     def run(
         self, current: Pass, client: Client, *, against_before: bool, count: Callable[[int, int], None]
@@ -147,7 +150,7 @@ class Inquiry:
 
     def accepts(self, samples: Sequence[Sample], *, against_before: bool) -> bool:
         """Whether a stored first pass is whole, and would be sound if it were given now."""
-        if [sample.question for sample in samples] != list(self.suite.questions):
+        if [sample.question for sample in samples if sample.error is None] != list(self.suite.questions):
             return False
         try:
             if self._failure(samples, self.samples("before") if against_before else []):
@@ -160,6 +163,11 @@ class Inquiry:
             or metric is None
             or statistics.fmean(s.scores[metric.name] for s in samples) >= floor
         )
+
+    def failure_of_after(self) -> Failure | None:
+        """Its passes, held to what `before` has now."""
+        passes = (done.samples for done in self._passes if done.role == "after")
+        return next(filter(None, (self._failure(done, self.samples("before")) for done in passes)), None)
 
     def doubt(self) -> str | None:
         """Why this suite, though it decides nothing, must keep the others from clearing the patch."""
@@ -212,6 +220,10 @@ class Inquiry:
             protocol=dict(self.suite.protocol),
             fingerprint=fingerprint,
             scores={role: means for role in roles if (means := self._overall(role))},
+            passes={role: len(self._own(role)) for role in roles},
+            added={
+                role: sum(len(d.ask.added or ()) for d in self._passes if d.role == role) for role in roles
+            },
             failed_requests={role: count for role, count in errors.items() if count},
             figures=dict(self.suite.describe(before, after)) if before and after else {},
         )

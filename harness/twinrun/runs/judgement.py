@@ -41,7 +41,9 @@ def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | Non
     alike = [
         a
         for a in attempts
-        if a.failure and (_cause(a) == "infrastructure") == (_cause(last) == "infrastructure")
+        if a.failure
+        and not a.superseded
+        and (_cause(a) == "infrastructure") == (_cause(last) == "infrastructure")
     ]
     if len(alike) > 1:
         return False
@@ -86,7 +88,8 @@ def judge(findings: Findings) -> Judgement:
     if expect and not _is_expected(before, expect):
         instead = f"It failed otherwise: {_line(before)}" if before.failure else "It was sound."
         return Verdict.NOT_REPRODUCED, f"Before did not fail as the target expects. {instead}"
-    if unexplained := [a for a in after.attempts if a.failure and _cause(a) != "infrastructure"]:
+    failures = [a for a in after.attempts if a.failure and not (a.superseded and a.failure not in DEATHS)]
+    if unexplained := [a for a in failures if _cause(a) != "infrastructure"]:
         return Verdict.UNDECIDED, (
             f"After failed once for no known reason and then worked: {_line(unexplained[0])} "
             "Another run would show whether that recurs."

@@ -18,6 +18,7 @@ from twinrun.suites import Suite, build_suites
 from twinrun.suites.probe import Probe
 from twinrun.targets import SuiteSpec
 
+ARMS_ARE_ALIKE = "The two arms differ in nothing. To measure the noise between restarts, give --null."
 _PROBLEMS_SHOWN = 3
 
 
@@ -128,9 +129,7 @@ class Preparer:
             notes += _inspect(self._runtime.disk, list(arms.values()))
         alike = arms["before"].identity == arms["after"].identity
         if alike and not (changes or self._plan.null):
-            raise BadInput(
-                "The two arms differ in nothing. To measure the noise between restarts, give --null."
-            )
+            raise BadInput(ARMS_ARE_ALIKE)
         if changes:
             build = self._runtime.patched(builds["after"], {change.path: change.after for change in changes})
             arms["after"] = replace(arms["after"], build=build)

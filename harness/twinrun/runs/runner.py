@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 
 from twinrun import proof, server_args
 from twinrun.deltas import Delta
@@ -12,7 +11,7 @@ from twinrun.gpus import Gpu
 from twinrun.nodes import LOCAL, Node
 from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
 from twinrun.runs.arms import Arm
-from twinrun.runs.baselines import Baselines, Reusable, digest, sample_keys
+from twinrun.runs.baselines import Baselines, Reusable, digest, sample_keys, server_key, suite_key
 from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
@@ -70,9 +69,9 @@ class Runner:
     def arm(self, role: Role, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> Arm:
         return Arm(role, prepared, runtime, allotment, self.workplace, self.progress)
 
-    def reuses_stock(self, prepared: Prepared) -> bool:
-        keys = self._keys_to_reuse(prepared, "before")
-        return bool(self.baselines and keys and self.baselines.has("before", keys))
+    def reuses_an_arm(self, prepared: Prepared) -> bool:
+        keys = {role: self._keys_to_reuse(prepared, role) for role in _SIDES}
+        return any(self.baselines and keys[role] and self.baselines.has(role, keys[role]) for role in _SIDES)
 
     def _reusable(self, prepared: Prepared) -> Reusable:
         if self.baselines is None:
@@ -136,15 +135,16 @@ class Runner:
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
+            doubts=[*findings.shortfalls, *findings.doubts],
             notes=[*_exercise_notes(findings, reason), *_reuse_notes(findings.arms), *prepared.notes],
         )
 
     def _setting(self, prepared: Prepared) -> str:
         """Answers from before an interruption are used only where nothing of this has changed."""
-        arms = [(role, arm.identity, _hardware(arm.gpus)) for role, arm in prepared.arms.items()]
-        suites = [(s.name, dict(s.protocol), self._rule_for(s).model_dump()) for s in prepared.suites]
+        arms = [(role, server_key(arm)) for role, arm in prepared.arms.items()]
+        suites = [(suite_key(suite), self._rule_for(suite).model_dump()) for suite in prepared.suites]
         probe = prepared.probe.protocol if prepared.probe else None
-        return digest(version("twinrun"), prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
+        return digest(prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
 
     def _findings(
         self, prepared: Prepared, arms: Mapping[Role, Arm], inquiries: Sequence[Inquiry]

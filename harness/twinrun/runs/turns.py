@@ -20,6 +20,9 @@ from twinrun.statistics import Ask
 from twinrun.targets import AUDIO_SUITES
 from twinrun.verdicts import Verdict
 
+# An arm fails in these ways by being clearly worse than the other.
+_HELD_TO_BEFORE = ("collapsed", "cut_off", "decayed")
+
 
 @dataclass(frozen=True)
 class Turns:
@@ -37,7 +40,7 @@ class Turns:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def take(self) -> None:
-        early = self.allotment.side_by_side and not self.past
+        early = self.allotment.side_by_side and not self.past and "after" not in self.reusable.by_role
         before, after = self.arms["before"], self.arms["after"]
         with after.warming_up() if early else nullcontext():
             self._take(before, after)
@@ -66,15 +69,24 @@ class Turns:
         if not doubted or not self._looks_bad(after):
             return
         for arm in doubted:
-            self.progress.say(f"{arm.label}: asking afresh, to confirm what the stored answers show")
-            for attempt in arm.attempts:
-                self._forget(arm, attempt.number)
-            arm.supersede()
+            self._supersede(arm)
         for arm in doubted:
             self._until_settled(arm)
             if arm.failure:
                 return
+        if after.failure and after.failure.kind in _HELD_TO_BEFORE:
+            if failure := next(filter(None, (i.failure_of_after() for i in self.inquiries)), None):
+                after.fail(failure)
+            else:
+                self._supersede(after)
+                self._until_settled(after)
         self._alternate(after, before)
+
+    def _supersede(self, arm: Arm) -> None:
+        self.progress.say(f"{arm.label}: asking afresh, to confirm what the stored answers show")
+        for attempt in arm.attempts:
+            self._forget(arm, attempt.number)
+        arm.supersede()
 
     def _looks_bad(self, after: Arm) -> bool:
         if after.failure:

@@ -14,6 +14,8 @@ class Rule(Value):
     """The chance of a false alarm over all looks, and likewise of `no_harm` at a loss of the margin."""
     max_passes: int = Field(default=8, ge=1)
     max_added: int = Field(default=8000, ge=0)
+    min_passes: int = Field(default=1, ge=1)
+    """What `after` is asked however soon the test decides, to draw out a failure that comes late."""
 
     def shared(self, tests: int) -> Self:
         """The rule for each of a run's deciding tests, so that together they keep to `alpha`."""

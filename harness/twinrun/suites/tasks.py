@@ -76,8 +76,7 @@ class TaskSuite:
             self._shots_are_fixed = isinstance(sampler, FirstNSampler)
             self.spare_questions = self._spare_names()
             self.protocol = self._protocol()
-            depends_on = [loaded.definition, loaded.training if self.spare_questions else [], self._widest]
-            self.version = hashlib.sha256(json.dumps(depends_on).encode()).hexdigest()
+            self.version = self._version()
 
     def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
         def put(question: _Question) -> tuple[_Question, list[list[Any]] | RequestFailed]:
@@ -257,6 +256,14 @@ class TaskSuite:
             if averaged and all(_fraction(trial.get(name)) is not None for trial in trials):
                 pairable[name] = task.higher_is_better().get(metric) is not False
         return pairable
+
+    def _version(self) -> str:
+        """A task may score by fields that are in no prompt, such as other names for the answer."""
+        digest = hashlib.sha256(f"{self._loaded.definition} {self._widest}".encode())
+        spare = self._loaded.training if self.spare_questions else []
+        for doc in itertools.chain((doc for _, doc, _ in self._spool), spare):
+            digest.update(json.dumps(doc, default=str).encode())
+        return digest.hexdigest()
 
     def _protocol(self) -> dict[str, JsonValue]:
         digest = hashlib.sha256()

@@ -112,7 +112,8 @@ def cancel_run(id: str, service: Service) -> RunResult:
 def rerun(id: str, service: Service, response: Response, key: Key = None) -> RunResult:
     """A new run of the same request. A pull request stays at the same commit."""
     run = Store(service.engine).run(id)
-    order = service.order_of(run.id)
+    # A bisection's step would otherwise only replay its own answers.
+    order = service.order_of(run.id).model_copy(update={"bisecting_since": None})
     # A schedule's images and paths are the operator's own.
     if run.schedule is None:
         admit(order.request, service.settings)

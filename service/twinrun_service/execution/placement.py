@@ -63,7 +63,7 @@ class Placement:
             except Inconclusive as error:
                 return last or not_run(Unprepared(target, error))
             try:
-                if self._side_by_side and not runner.reuses_stock(seat.seated(prepared)):
+                if self._side_by_side and not runner.reuses_an_arm(seat.seated(prepared)):
                     seat.widen(prepared)
                 last = runner.run(seat.seated(prepared), seat.runtime, seat)
             finally:

@@ -31,12 +31,13 @@ class Retention:
         with self.engine.connect() as connection:
             return min(filter(None, map(connection.scalar, queries)), default=None)
 
-    def baseline_runs(self, since: datetime) -> set[str]:
-        """Those that hold, under some key, the latest answers that are recent enough to be reused."""
+    def baseline_runs(self, since: datetime, at: datetime) -> set[str]:
+        """Those that hold, under some key, answers from `since` on that were the latest `at` that time."""
         later = _baselines.alias()
         replaced = select(later).where(
             later.c.key == _baselines.c.key,
             later.c.stored_at > _baselines.c.stored_at,
+            later.c.stored_at < at,
             later.c.asked_at >= _baselines.c.asked_at,
         )
         query = select(_baselines.c.run_id).where(_baselines.c.asked_at >= since, ~replaced.exists())

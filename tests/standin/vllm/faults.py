@@ -21,6 +21,10 @@ class Faults:
     """Completions that it serves before its engine dies."""
     collapse: str = ""
     """A key of `model.COLLAPSES`."""
+    collapse_share: float = 1.0
+    """Of the questions; the same ones every time."""
+    collapse_after: int = 0
+    """Completions that it serves before it collapses."""
     thinking: str = ""
     """The reasoning of every chat reply. It uses up tokens before the answer does."""
     shift: float = 0.0

@@ -27,8 +27,8 @@ def chance(*key):
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:6], "big") / 2**48
 
 
-def answer(question, faults):
-    if faults.collapse:
+def answer(question, faults, served=1):
+    if faults.collapse and served > faults.collapse_after and chance("c", question) < faults.collapse_share:
         return COLLAPSES[faults.collapse]
     numbers = [int(number) for number in re.findall(r"\d+", question)] or [0]
     total = sum(numbers)

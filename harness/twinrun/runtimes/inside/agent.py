@@ -12,8 +12,10 @@ import re
 import shutil
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 HERE = Path(__file__).parent
 # The variables that can reach a model's arithmetic. An arm is given its GPUs anew at each start.
@@ -54,8 +56,22 @@ def report(event: dict[str, Any]) -> None:
         file.write(json.dumps(event) + "\n")
 
 
+def loose_sources(distributions: list[Path]) -> Iterator[tuple[str, int, int]]:
+    """The Python files that can change while no version does."""
+    folders = list(filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
+    for record in filter(Path.is_file, (each / "direct_url.json" for each in distributions)):
+        origin = json.loads(record.read_bytes())
+        if origin.get("dir_info", {}).get("editable"):
+            folders.append(unquote(urlsplit(origin["url"]).path))
+    for parent, children, names in (level for folder in folders for level in os.walk(folder)):
+        children[:] = [] if "pyvenv.cfg" in names else [name for name in children if name.isidentifier()]
+        for file in filter(Path.is_file, (Path(parent, name) for name in names if name.endswith(".py"))):
+            yield str(file), file.stat().st_size, file.stat().st_mtime_ns
+
+
 def surroundings() -> str:
-    installed = sorted(path.name for folder in sys.path for path in Path(folder).glob("*.dist-info"))
+    distributions = [path for folder in sys.path for path in Path(folder).glob("*.dist-info")]
+    installed = sorted(path.name for path in distributions), sorted(loose_sources(distributions))
     variables = sorted(pair for pair in os.environ.items() if NUMERIC.match(pair[0]))
     return hashlib.sha256(json.dumps([sys.version, installed, variables]).encode()).hexdigest()
 

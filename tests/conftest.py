@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,15 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def eventually(holds, seconds=300):
+    began = time.monotonic()
+    while not (found := holds()):
+        assert time.monotonic() - began < seconds, "it never came about"
+        # Asking a service costs it CPU time, so a long wait asks less often.
+        time.sleep(min(0.1 + (time.monotonic() - began) / 100, 2))
+    return found
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +64,7 @@ class Command:
     """The installed `twinrun` command, with a home and a working folder of its own."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.program = folder, Path(sys.executable).with_name("twinrun")
         inherited = {
             k: v for k, v in os.environ.items() if not k.startswith("TWINRUN_") or k == "TWINRUN_CACHE"
         }
@@ -63,7 +73,7 @@ class Command:
     def start(self, *args, **env):
         return subprocess.Popen(
             # A background job inherits an ignored SIGINT, and one under nohup an ignored SIGHUP.
-            ["env", "--default-signal", Path(sys.executable).with_name("twinrun"), *map(str, args)],
+            ["env", "--default-signal", self.program, *map(str, args)],
             cwd=self.folder,
             env=self.env | {name: str(value) for name, value in env.items()},
             stdout=subprocess.PIPE,

@@ -37,7 +37,7 @@ def standin_image(engine):
     base = engine.images.get(tag).id
     yield tag
     for image in engine.images.list("twinrun-patched"):
-        if image.attrs["Parent"] == base:
+        if image.attrs.get("Parent") == base:
             engine.images.remove(image.id, force=True)
     engine.images.remove(tag)
 

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from tests.conftest import unavailable
+from tests.conftest import eventually, unavailable
 from tests.standin.installs import make_image
 from twinrun.nodes import Node
 
@@ -39,14 +38,6 @@ read
 
 def run(*words):
     subprocess.run(list(map(str, words)), check=True, capture_output=True)
-
-
-def eventually(holds, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := holds()):
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.1)
-    return found
 
 
 def accepts(address, port):

@@ -7,9 +7,7 @@ import secrets
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,21 +16,12 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from tests.conftest import Command, unavailable
+from tests.conftest import Command, eventually, unavailable
 from tests.standin.installs import HARMLESS, write_diff
 from twinrun_service.settings import Settings
 from twinrun_service.store.database import connect
 
 TOKEN = "a-token-for-the-tests"
-
-
-def eventually(holds, seconds=300):
-    began = time.monotonic()
-    while not (found := holds()):
-        assert time.monotonic() - began < seconds, "it never came about"
-        # Asking a service costs it CPU time, so a long wait asks less often.
-        time.sleep(min(0.1 + (time.monotonic() - began) / 100, 2))
-    return found
 
 
 class Postgres:
@@ -113,7 +102,7 @@ class Service:
     def start(self, *args):
         log = self.folder / f"process-{len(self.processes)}.log"
         with log.open("w") as file:
-            command = ["env", "--default-signal", Path(sys.executable).with_name("twinrun"), *map(str, args)]
+            command = ["env", "--default-signal", self.command.program, *map(str, args)]
             process = subprocess.Popen(
                 command, cwd=self.folder, env=self.command.env, stdout=file, stderr=file
             )

@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.conftest import unavailable
-from tests.integration.hosts import accepts, eventually
+from tests.conftest import eventually, unavailable
+from tests.integration.hosts import accepts
 from tests.standin.installs import MENDS_LOADING, write_diff
 
 pytestmark = pytest.mark.docker

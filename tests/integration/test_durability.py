@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.integration.services import a_node, eventually
+from tests.conftest import eventually
+from tests.integration.services import a_node
 from tests.standin.installs import LOSES_A_TENTH
 
 pytestmark = [pytest.mark.slow, pytest.mark.docker]

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.conftest import unavailable
-from tests.integration.hosts import accepts, eventually
+from tests.conftest import eventually, unavailable
+from tests.integration.hosts import accepts
 from twinrun.errors import BadInput, Inconclusive, NodeUnfit
 from twinrun.local.archives import tar_stream
 from twinrun.nodes import LOCAL, Node

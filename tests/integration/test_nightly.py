@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.integration.services import eventually
+from tests.conftest import eventually
 from tests.records import a_run
 from tests.standin.installs import MENDS_LOADING, write_diff
 from twinrun_service.nightly.findings import Check, Night, finding_of
@@ -151,7 +151,7 @@ def test_nights_on_a_moving_image(docker_service, engine, webhook):
         assert "a-secret-path" not in server.log.read_text()
     finally:
         for image in engine.images.list("twinrun-patched"):
-            if image.attrs["Parent"] in made:
+            if image.attrs.get("Parent") in made:
                 engine.images.remove(image.id, force=True, noprune=True)
         for image in made:
             engine.images.remove(image, force=True)

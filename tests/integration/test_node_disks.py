@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.integration.hosts import eventually
+from tests.conftest import eventually
 from tests.standin import hub
 from tests.unit.test_inspection import BF16, DOWN, EXPERTS, FP8, MODELOPT, QUERY, Checkpoint
 from twinrun.checkpoints import fetch_checkpoint

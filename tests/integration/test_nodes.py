@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from docker.types import IPAMConfig, IPAMPool
 
-from tests.integration.hosts import accepts, certify, eventually, run
+from tests.conftest import eventually
+from tests.integration.hosts import accepts, certify, run
 from tests.unit.test_gpus import REPLY
 from twinrun.client import Client
 from twinrun.errors import NodeFault

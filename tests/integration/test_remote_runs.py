@@ -5,7 +5,8 @@ import secrets
 import numpy as np
 import pytest
 
-from tests.integration.hosts import accepts, eventually
+from tests.conftest import eventually
+from tests.integration.hosts import accepts
 from tests.integration.services import a_service
 from tests.standin.installs import LOSES_A_TENTH
 from tests.unit.test_inspection import DOWN, MODELOPT, Checkpoint

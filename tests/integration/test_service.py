@@ -12,7 +12,8 @@ import httpx2
 import pytest
 from docker.errors import NotFound
 
-from tests.integration.services import TOKEN, a_node, eventually
+from tests.conftest import eventually
+from tests.integration.services import TOKEN, a_node
 from tests.standin.installs import BREAKS_LOADING, HARMLESS, LOSES_A_TENTH, write_diff
 
 pytestmark = pytest.mark.slow

@@ -18,7 +18,7 @@ def image(engine):
     base = engine.images.get(tag).id
     yield tag
     for patched in engine.images.list("twinrun-patched"):
-        if patched.attrs["Parent"] == base:
+        if patched.attrs.get("Parent") == base:
             engine.images.remove(patched.id, force=True)
     engine.images.remove(tag)
 

@@ -11,6 +11,7 @@ MIB = 1024 * 1024
 
 # Control characters would steer a terminal, and direction marks would reorder what a reader sees.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def printable(text: str) -> str:
@@ -44,3 +45,10 @@ def read_text(path: Path, *, limit: int, errors: str = "strict") -> str:
         return data.decode(encoding_of(data), errors).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_prose(path: Path) -> str:
+    """A transcript, or a text to speak, without what would be mistaken for words or split them."""
+    # Files that were joined keep each part's byte-order mark, and PowerShell's `>>` appends UTF-16 to any.
+    text = re.sub("[\0\ufeff]", "", read_text(path, limit=MIB))
+    return re.sub("\r\n?", "\n", COLOUR.sub("", text)).strip()

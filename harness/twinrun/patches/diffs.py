@@ -11,10 +11,10 @@ import unidiff.patch
 from twinrun.errors import BadInput
 from twinrun.patches.hunks import FileDiff, Hunk
 from twinrun.patches.paths import COMPARE_IMAGES, reason_to_skip
+from twinrun.text import COLOUR
 
 _NO_FILE = "/dev/null"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_COLOURED_HUNK = re.compile(r"^(\x1b\[[0-9;]*m)+@@ ", re.MULTILINE)
+_COLOURED_HEADER = re.compile(r"^(\x1b\[[0-9;]*m)+(@@|diff --git) ", re.MULTILINE)
 _MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)", re.MULTILINE)
 _COMMIT = re.compile(r"(From|commit) [0-9a-f]{7,64}\b")
 _GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
@@ -37,8 +37,8 @@ def clean(text: str) -> str:
     text = text.removeprefix("\ufeff")
     if "\n" not in text:
         text = text.replace("\r", "\n")
-    if _COLOURED_HUNK.search(text):
-        text = _COLOUR.sub("", text)
+    if _COLOURED_HEADER.search(text):
+        text = COLOUR.sub("", text)
     return re.sub(r"(?<!\r)\r+\n", "\n", text.removesuffix("\n") + "\n")
 
 

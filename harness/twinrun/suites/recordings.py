@@ -15,7 +15,7 @@ from twinrun.listening.audio import RATE, read_audio
 from twinrun.listening.words import units_of
 from twinrun.local.cache import Say, built, recipe_hash
 from twinrun.local.recordings import local_recordings
-from twinrun.text import MIB, read_text, typed_path
+from twinrun.text import read_prose, typed_path
 
 _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 _TEXT_COLUMNS = ("text", "transcription", "transcript", "sentence", "normalized_text")
@@ -115,10 +115,10 @@ def _first_line(error: Exception) -> str:
 
 
 def _read(path: Path) -> Recording:
-    transcript = path.with_suffix(".txt")
-    if not transcript.is_file():
-        raise BadInput(f"{path} has no transcript. Put it in {transcript.name}, beside the recording.")
-    if not units_of(text := read_text(transcript, limit=MIB).strip()):
+    transcript = next(filter(Path.is_file, map(path.with_suffix, (".txt", ".TXT"))), None)
+    if transcript is None:
+        raise BadInput(f"{path} has no transcript. Put it in {path.stem}.txt, beside the recording.")
+    if not units_of(text := read_prose(transcript)):
         raise BadInput(f"{transcript} holds no words.")
     if not (samples := len(read_audio(path))):
         raise BadInput(f"{path} holds no sound.")

@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text, typed_path
+from twinrun.text import read_prose, typed_path
 
 SOURCE = "twinrun's model-written prompts and sentences"
 
@@ -48,9 +48,11 @@ def readings(count: int, seconds: float) -> list[str]:
 
 def from_folder(name: str, count: int) -> list[str]:
     """Each `.txt` file is one script."""
-    if not (paths := sorted(typed_path(name).glob("*.txt"))):
+    # macOS writes a `._` file beside each one that it copies to another system.
+    paths = sorted(path for path in typed_path(name).glob("*.[tT][xX][tT]") if not path.name.startswith("._"))
+    if not paths:
         raise BadInput(f"{name} is not a folder with .txt files. Give one prompt or text in each.")
-    scripts = [read_text(path, limit=MIB).strip() for path in paths]
+    scripts = [read_prose(path) for path in paths]
     if "" in scripts:
         raise BadInput(f"{paths[scripts.index('')]} is empty, so there is nothing to speak.")
     return _repeated(scripts, count)

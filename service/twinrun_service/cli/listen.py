@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text
+from twinrun.text import read_prose
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def listen(
     from twinrun_service.settings import load_settings
 
     settings = load_settings()
-    meant = read_text(text, limit=MIB) if text else None
+    meant = read_prose(text) if text else None
     if meant is not None and not units_of(meant):
         raise BadInput(f"{text} has no words. Give the text that was meant, or leave out --text.")
     # The judge may have to be downloaded first, which a mistyped name should not wait for.

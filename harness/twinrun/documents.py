@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Hashable, Iterable, Iterator
+from datetime import date, time
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -17,6 +18,7 @@ MAX_BYTES = MIB
 MAX_DEPTH = 32
 # Counted with aliases expanded, since a few lines of them can stand for billions of values.
 MAX_VALUES = 100_000
+_PROBLEMS_SHOWN = 20
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,9 +28,17 @@ class _TextLoader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        # PyYAML trusts a value to fit its explicit tag, as `!!bool maybe` does not.
+        except (LookupError, AttributeError, TypeError, OverflowError) as error:
+            problem = f"the value is not a `!!{node.tag.rpartition(':')[2]}`"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from error
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"`{key.value}` is given twice", key.start_mark)
@@ -53,7 +63,7 @@ def parse_document(text: str, model: type[Model], origin: str) -> Model:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BadInput(f"{origin}{line}: {error.problem}.") from error
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise BadInput(f"{origin} is not YAML text: {str(error).splitlines()[0]}.") from error
     if not isinstance(data, dict):
         raise BadInput(
@@ -74,8 +84,11 @@ def explain(error: ValidationError, model: type[BaseModel], origin: str) -> BadI
 
 
 def explain_problems(problems: Iterable[ErrorDetails], model: type[BaseModel], origin: str) -> BadInput:
-    known = set(_keys(model))
-    return BadInput("\n".join(f"{origin}: {_describe(problem, known)}" for problem in problems))
+    known, found = set(_keys(model)), list(problems)
+    lines = [_describe(problem, known) for problem in found[:_PROBLEMS_SHOWN]]
+    if more := len(found) - len(lines):
+        lines.append(f"and {more:,} more")
+    return BadInput("\n".join(f"{origin}: {line}" for line in lines))
 
 
 def _check_size(text: str) -> None:
@@ -106,8 +119,10 @@ def _describe(problem: ErrorDetails, known: set[str]) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         key = str(problem["loc"][-1])
-        close = difflib.get_close_matches(key, sorted(known - {key}), n=1)
+        close = difflib.get_close_matches(key.lower(), sorted(known - {key}), n=1)
         message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], int | float | date | time):
+        message += "; put it in quotes"
     elif problem["type"] == "missing":
         message = "is required"
     return f"{field.removeprefix('.')}: {message}" if field else message

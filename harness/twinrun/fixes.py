@@ -86,6 +86,11 @@ def _find(reference: str) -> Path:
 
 
 def _require_file(folder: Path, name: str, field: str) -> None:
-    path = (folder / name).resolve()
-    if not (path.is_relative_to(folder) and path.is_file()):
+    try:
+        path = (folder / name).resolve()
+        found = path.is_relative_to(folder) and path.is_file()
+    # A name that is too long, holds a NUL or is a loop of links.
+    except (OSError, ValueError, RuntimeError):
+        found = False
+    if not found:
         raise BadInput(f"{folder / FIX_FILE}: {field}: the fix's folder has no file {name}")

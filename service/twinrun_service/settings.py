@@ -1,20 +1,37 @@
 """Settings, from `TWINRUN_*` variables and then `twinrun.toml`."""
 
 import os
+import re
 import tomllib
+from datetime import date
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from twinrun.documents import explain
+from twinrun.documents import MAX_DEPTH, explain
 from twinrun.errors import BadInput
 from twinrun.nodes import LOCAL, Node, Nodes
 from twinrun.text import MIB, read_text, typed_path
 from twinrun_service.nightly.schedules import Schedules
 
 SETTINGS_FILE = "twinrun.toml"
+_ORIGIN = f"{SETTINGS_FILE} or a TWINRUN_ variable"
+_TOO_DEEP = f"{SETTINGS_FILE} is over the limit of {MAX_DEPTH} levels."
+# tomllib's time and memory grow with the square of the parts of a dotted key.
+_DEEP_KEY = re.compile(
+    r"""(?:^[ \t]*+\[*+|[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.)"""
+    f"{{{MAX_DEPTH}}}",
+    re.MULTILINE,
+)
+# tomllib does not say how an integer was typed, so these cannot be told from their plain spellings.
+_ODD_INTEGER = re.compile(
+    r"(?<=[\s=,\[])(?:0x(?:_?[0-9a-fA-F])+|0o(?:_?[0-7])+|0b(?:_?[01])+|[+-]0|(?:\+|-?(?=[0-9]+_))[1-9](?:_?[0-9])*)"
+    r"(?![\w.])"
+)
 _WEEK_S = 7 * 24 * 3600
 _OFFICIAL_IMAGES = ["vllm/vllm-openai[:@]*", "vllm/vllm-openai-cpu[:@]*", "vllm/vllm-omni[:@]*", "local:*"]
 
@@ -96,14 +113,57 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
+class _Float(float):
+    """Remembers how it was typed, in case it is meant as text: release `0.20` is not 0.2."""
+
+    def __init__(self, typed: str) -> None:
+        self.typed = typed
+
+
 def load_settings() -> Settings:
     path = Path(SETTINGS_FILE)
+    text = read_text(path, limit=MIB) if path.exists() else ""
     try:
-        values: dict[str, Any] = tomllib.loads(read_text(path, limit=MIB)) if path.exists() else {}
-        return Settings(**values)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.") from error
+        return _settings_from(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(
+            f"{path} is not valid TOML: {error}. Text goes in quotes, single ones if it has backslashes."
+        ) from error
+    except RecursionError as error:
+        raise BadInput(_TOO_DEEP) from error
     except SettingsError as error:
         raise BadInput(f"A TWINRUN_ variable that holds a list must be JSON: {error}.") from error
     except ValidationError as error:
-        raise explain(error, Settings, f"{SETTINGS_FILE} or a TWINRUN_ variable") from error
+        raise explain(error, Settings, _ORIGIN) from error
+    except (ValueError, OverflowError) as error:
+        raise BadInput(f"{_ORIGIN} holds a number that is too large.") from error
+
+
+def _settings_from(text: str) -> Settings:
+    if _DEEP_KEY.search(text):
+        raise BadInput(_TOO_DEEP)
+    values = tomllib.loads(text, parse_float=_Float)
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        # Only the model knows where text is wanted.
+        unquoted = [problem for problem in error.errors() if problem["type"] in ("string_type", "path_type")]
+    respelled = {int(typed, 0) for typed in _ODD_INTEGER.findall(text)}
+    for problem in unquoted:
+        _quote(values, problem["loc"], problem["input"], respelled)
+    return Settings(**values)
+
+
+def _quote(values: Any, place: tuple[int | str, ...], value: object, respelled: set[int]) -> None:
+    """Turn the value at `place` into the text that was typed, if that is known."""
+    try:
+        holder = reduce(getitem, place[:-1], values)
+        if holder[place[-1]] is not value:
+            return
+    # It came from a variable.
+    except (LookupError, TypeError):
+        return
+    if isinstance(value, _Float):
+        holder[place[-1]] = value.typed
+    elif type(value) in (bool, date) or (type(value) is int and value not in respelled):
+        holder[place[-1]] = str(value).lower()

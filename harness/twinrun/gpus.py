@@ -47,7 +47,7 @@ def parse_gpus(reply: str) -> list[Gpu]:
             )
             if mig != "Enabled"
         ]
-    except ValueError as error:
+    except (ValueError, csv.Error) as error:
         raise NodeFault(f"nvidia-smi gave a reply that twinrun cannot read: {reply.strip()[:300]}") from error
 
 

@@ -21,6 +21,8 @@ LOG_PREFIX = "log "
 # A row holds a log-likelihood for these, alone or with a length; lm-eval exponentiates only at the end.
 _PERPLEXITIES = ("perplexity", "word_perplexity", "byte_perplexity")
 _NAMED = 5
+# A score beyond this counts as infinite, since sums of its squares would be.
+_LARGEST_SCORE = 1e100
 
 
 class Row(BaseModel):
@@ -156,7 +158,8 @@ def _keep_scores(answers: Answers, row: Row) -> None:
 
 
 def _number(value: Any) -> float:
-    return math.nan if value is None else float(value)
+    number = math.nan if value is None else float(value)
+    return number * math.inf if abs(number) > _LARGEST_SCORE else number
 
 
 def _keep_answer(answers: Answers, row: Row) -> None:

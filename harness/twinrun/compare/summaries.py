@@ -1,6 +1,7 @@
 """lm-eval's `results_*.json`: each task's mean scores, and how it was asked."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class Summary(BaseModel):
         return {
             name: value
             for name, value in self.results.get(task, {}).items()
-            if "," in name and "_stderr," not in name and isinstance(value, int | float)
+            if "," in name and "_stderr," not in name and _fits_a_float(value)
         }
 
     def questions(self, task: str) -> int | None:
@@ -63,6 +64,10 @@ class Summary(BaseModel):
                 break
             member, widest = group, group if self.means(group) else widest
         return widest
+
+
+def _fits_a_float(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) <= sys.float_info.max)
 
 
 def read_summary(path: Path) -> Summary:

@@ -60,7 +60,8 @@ def served(image: str, checkpoint: Path, args: Sequence[str]) -> Iterator[str]:
         )
         try:
             container.reload()
-            url = f"http://127.0.0.1:{container.ports['8000/tcp'][0]['HostPort']}"
+            [published] = container.ports["8000/tcp"] or []
+            url = f"http://127.0.0.1:{published['HostPort']}"
             with Client(url, api_key=None, model=MODEL, timeout=60) as client:
                 while not client.healthy():
                     time.sleep(_POLL_S)

@@ -45,7 +45,7 @@ class Fault(Value):
     @property
     def cleared_below(self) -> float | None:
         """An image whose loss is surely less than this does not have the fault."""
-        return max(_losses(self.delta)[0], _loss(self.delta) / 2) if self.delta else None
+        return max(self.delta.losses[0], self.delta.loss / 2) if self.delta else None
 
 
 class Step(Value):
@@ -189,7 +189,7 @@ def _fault_of(target: TargetResult) -> Fault | None:
     worse = [delta for delta in target.deltas if delta.decides and delta.verdict is Verdict.REGRESSED]
     if target.verdict is Verdict.REGRESSED:
         # The clearest of them takes the fewest questions to see again.
-        return Fault(delta=max(worse, key=lambda delta: _losses(delta)[0] / _loss(delta)))
+        return Fault(delta=max(worse, key=lambda delta: delta.losses[0] / delta.loss))
     return None
 
 
@@ -233,26 +233,15 @@ def _by_its_loss(target: TargetResult, wanted: Delta, cleared_below: float) -> t
     alike = [d for d in target.deltas if (suite_of(d), d.metric) == (suite, wanted.metric) and d.decides]
     if not alike:
         return "skipped", f"It has no score on {suite}. {target.reason}"
-    said = ", ".join(f"{d.suite} {phrases.change(d.delta, d.unit)} ({phrases.interval(d)})" for d in alike)
-    if any(delta.verdict is Verdict.REGRESSED and _loss(delta) >= _loss(wanted) / 2 for delta in alike):
+    said = phrases.moved(alike)
+    if any(delta.verdict is Verdict.REGRESSED and delta.loss >= wanted.loss / 2 for delta in alike):
         return "bad", f"{said}."
     # Failed requests leave a delta undecided whatever its interval.
     sure = [delta for delta in alike if not (delta.missing and delta.verdict is Verdict.UNDECIDED)]
-    cleared = len(sure) == len(alike) and all(_losses(delta)[1] <= cleared_below for delta in alike)
+    cleared = len(sure) == len(alike) and all(delta.losses[1] <= cleared_below for delta in alike)
     return "good" if cleared else "undecided", f"{said}."
 
 
 def suite_of(delta: Delta) -> str:
     """Without a remark such as `(added questions)`."""
     return delta.suite.partition(" (")[0]
-
-
-def _loss(delta: Delta) -> float:
-    return -delta.delta if delta.higher_is_better else delta.delta
-
-
-def _losses(delta: Delta) -> tuple[float, float]:
-    """The least and the most that the interval allows."""
-    if delta.low is None or delta.high is None:
-        return -math.inf, math.inf
-    return (-delta.high, -delta.low) if delta.higher_is_better else (delta.low, delta.high)

@@ -1,5 +1,7 @@
 """One metric on both arms, paired by question."""
 
+import math
+
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
 
@@ -53,3 +55,14 @@ class Delta(Value):
     @property
     def decides(self) -> bool:
         return self.primary and not self.informational
+
+    @property
+    def loss(self) -> float:
+        return -self.delta if self.higher_is_better else self.delta
+
+    @property
+    def losses(self) -> tuple[float, float]:
+        """The least and the most that the interval allows."""
+        if self.low is None or self.high is None:
+            return -math.inf, math.inf
+        return (-self.high, -self.low) if self.higher_is_better else (self.low, self.high)

@@ -11,7 +11,7 @@ from twinrun.documents import read_document
 from twinrun.errors import BadInput
 from twinrun.targets import Target, Text
 from twinrun.text import typed_path
-from twinrun.values import Value
+from twinrun.values import Value, repeated
 
 FIX_FILE = "fix.yaml"
 
@@ -31,8 +31,8 @@ class FixFile(Value):
     @classmethod
     def _names_differ(cls, targets: list[Target]) -> list[Target]:
         names = [target.name for target in targets]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two targets are named `{twice[0]}`")
+        if twice := repeated(names):
+            raise ValueError(f"two targets are named `{twice}`")
         return targets
 
 

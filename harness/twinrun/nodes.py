@@ -1,7 +1,6 @@
 """A node: a Docker host and its GPUs, as an operator describes it."""
 
 import re
-from collections import Counter
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -11,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from twinrun.errors import BadInput, NodeUnfit, TwinrunError
 from twinrun.gpus import Gpu
 from twinrun.text import typed_path
-from twinrun.values import Value
+from twinrun.values import Value, repeated
 
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 _URL_FORMS = "unix:///SOCKET, ssh://USER@HOST[:PORT][/SOCKET] or tcp://HOST[:PORT]"
@@ -125,17 +124,13 @@ class Node(Value):
             raise ValueError("`network` is for an engine on the worker's own machine. Leave it out")
         if self.hub_cache and not self.url:
             raise ValueError("`hub_cache` is for a node with a url. On this machine, set HF_HUB_CACHE")
-        if twice := _repeated([str(gpu.index) for gpu in self.declared_gpus or []]):
+        if twice := repeated([str(gpu.index) for gpu in self.declared_gpus or []]):
             raise ValueError(f"GPU {twice} is declared twice")
         return self
 
 
-def _repeated(names: list[str]) -> str | None:
-    return next((name for name, count in Counter(names).items() if count > 1), None)
-
-
 def _distinct(nodes: list[Node]) -> list[Node]:
-    if twice := _repeated([node.name for node in nodes]):
+    if twice := repeated([node.name for node in nodes]):
         raise ValueError(f"two nodes are named {twice}")
     return nodes
 

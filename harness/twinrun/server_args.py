@@ -42,6 +42,11 @@ _SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)
 _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
 
 
+def on_one_line(text: str) -> str:
+    """Arguments are pasted from shell scripts, continuation lines and all."""
+    return re.sub(r"\\\n|(?<!\S)\\(?!\S)", " ", text)
+
+
 def without_ours(args: Sequence[str]) -> tuple[list[str], list[str]]:
     """The arguments less those that twinrun sets itself, and the names of the ones removed."""
     kept: list[str] = []

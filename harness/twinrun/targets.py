@@ -1,21 +1,28 @@
 """A target: a checkpoint, how to serve it, what to ask it and how stock is expected to fail."""
 
-import re
 import shlex
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
+from twinrun import server_args
 from twinrun.failures import FailureKind
-from twinrun.values import Value
+from twinrun.values import Value, repeated
 
 AUDIO_SUITES = ("speech", "transcription")
 DEFAULT_SUITES = ("gsm8k", "logprobs")
 
 
+def is_endpoint(image: str) -> bool:
+    return image.lower().startswith(("http://", "https://"))
+
+
+def is_task_file(suite: str) -> bool:
+    return suite.endswith((".yaml", ".yml")) or "/" in suite
+
+
 def _split(value: object) -> object:
-    """Arguments are pasted from shell scripts, continuation lines and all."""
-    return shlex.split(re.sub(r"\\\n|(?<!\S)\\(?!\S)", " ", value)) if isinstance(value, str) else value
+    return shlex.split(server_args.on_one_line(value)) if isinstance(value, str) else value
 
 
 Arguments = Annotated[list[str], BeforeValidator(_split)]
@@ -159,8 +166,8 @@ class Target(Value):
     @classmethod
     def _suites_go_together(cls, suites: list[SuiteSpec]) -> list[SuiteSpec]:
         names = [suite.name for suite in suites]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"`{twice[0]}` is listed twice")
+        if twice := repeated(names):
+            raise ValueError(f"`{twice}` is listed twice")
         if "probe" in names and len(names) > 1:
             raise ValueError("a probe starts no server, so it needs a target of its own")
         return suites

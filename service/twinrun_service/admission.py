@@ -7,6 +7,7 @@ from pathlib import Path
 
 from twinrun import local
 from twinrun.runs.request import Request
+from twinrun.targets import is_endpoint
 from twinrun_service.errors import Forbidden
 from twinrun_service.settings import Settings
 
@@ -31,7 +32,7 @@ def admit(request: Request, settings: Settings) -> None:
 
 
 def admit_image(image: str, settings: Settings) -> None:
-    if image.lower().startswith(("http://", "https://")):
+    if is_endpoint(image):
         if image.rstrip("/") not in [url.rstrip("/") for url in settings.allowed_endpoints]:
             raise Forbidden("That server's address is not among the service's `allowed_endpoints`.")
     elif ".." in image or not any(fnmatchcase(image, pattern) for pattern in settings.allowed_images):

@@ -1,7 +1,6 @@
 """A run as it is asked of the service, and as it waits in the queue."""
 
 import re
-from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -9,11 +8,12 @@ from pydantic import Field, StringConstraints, model_validator
 
 from twinrun import github
 from twinrun.commits import MAX_COMMITS
+from twinrun.documents import validate
 from twinrun.patches import read_patch_text
 from twinrun.runs.request import PatchFile, Protocol, Request
 from twinrun.targets import Arguments, Environment, Name, Override, Text
 from twinrun.text import typed_path
-from twinrun.values import Value
+from twinrun.values import Value, repeated
 
 _PASTED = "patch.diff"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -89,8 +89,8 @@ class BisectOrder(Serving):
             raise ValueError("give either images or commits, not both")
         if not self.commits and len(self.images) < 2:
             raise ValueError("give two or more images, the good one first, or commits as GOOD..BAD")
-        if twice := [image for image, count in Counter(self.images).items() if count > 1]:
-            raise ValueError(f"`{twice[0]}` is listed twice")
+        if twice := repeated(self.images):
+            raise ValueError(f"`{twice}` is listed twice")
         return self
 
 
@@ -116,7 +116,7 @@ class Submission(Serving):
         paths = map(typed_path, request.patch)
         files = [PatchFile(name=path.name, text=read_patch_text(path)) for path in paths]
         fields = request.model_dump(exclude={"protocol", "patch_files", "pull"}) | {"patch": files}
-        return cls(**fields, **request.protocol.model_dump(), **rule.model_dump())
+        return validate(fields | request.protocol.model_dump() | rule.model_dump(), cls, "the command line")
 
     def order(self, **more: Any) -> Order:
         files = [PatchFile(name=_PASTED, text=self.patch)] if isinstance(self.patch, str) else self.patch

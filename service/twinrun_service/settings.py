@@ -143,6 +143,9 @@ def _settings_from(text: str) -> Settings:
     if _DEEP_KEY.search(text):
         raise BadInput(_TOO_DEEP)
     values = tomllib.loads(text, parse_float=_Float)
+    # These would reach pydantic-settings as options of its own.
+    if own := [key for key in values if key.startswith("_")]:
+        raise BadInput(f"{SETTINGS_FILE}: {own[0]}: unknown key")
     try:
         return Settings(**values)
     except ValidationError as error:

@@ -72,6 +72,14 @@ def test_a_baseline_stays_whole_until_it_is_replaced_or_too_old(bench):
     assert prune(bench, 31).samples.runs == [fresh.id]
 
 
+def test_a_baseline_is_not_replaced_by_two_that_each_have_a_part(bench):
+    runs = [
+        bench.run(HARMLESS, suites=suites, fresh=True)
+        for suites in (["loads", "gsm8k"], ["loads"], ["gsm8k"])
+    ]
+    assert prune(bench, 1).baselines == sorted(run.id for run in runs)
+
+
 def test_a_run_under_way_keeps_its_files_and_the_baseline_that_it_may_have_chosen(bench):
     first = bench.run(HARMLESS)
     live = a_run(status="running", verdict=None, targets=[], created_at=datetime.now(UTC))

@@ -15,7 +15,8 @@ from tests.standin.installs import (
     NEVER_ENTERED,
     NEVER_IMPORTED,
 )
-from twinrun.errors import BadInput
+from twinrun.errors import BadInput, NodeFault
+from twinrun.runs.arms import Arm
 
 pytestmark = pytest.mark.slow
 
@@ -285,3 +286,37 @@ def test_a_hung_server_is_given_up(bench):
     target = bench.target(hangs, **LOGPROBS)
     assert target.verdict == "error"
     assert "answered nothing" in target.reason
+
+
+def test_answers_that_all_loop_are_no_cure_however_few(bench):
+    env = {"STANDIN_DIE": "it cannot load", "STANDIN_COLLAPSE": "loop"}
+    target = bench.target(MENDS_LOADING, env=env, suites=["gsm8k"], protocol={"limit": 20})
+    assert (target.verdict, target.arms.after.status) == ("undecided", "sound")
+    assert "After may have collapsed" in target.reason
+
+
+def test_a_fault_while_clearing_up_does_not_excuse_a_crash(bench, monkeypatch):
+    take_account = Arm._take_account
+
+    def and_fail(arm, running):
+        take_account(arm, running)
+        if arm.role == "after":
+            raise NodeFault("The container cannot be removed.")
+
+    monkeypatch.setattr(Arm, "_take_account", and_fail)
+    target = bench.target(BREAKS_LOADING)
+    assert (target.verdict, target.arms.after.diagnosis.cause) == ("broke", "code")
+
+
+def test_a_running_server_is_no_cure_for_surviving_less_than_the_other(bench):
+    bench.set(margin=0.001, alpha=1e-9)
+    late = dict(flips=0.1, collapse="repeat", collapse_after=320)
+    with serve(**late) as before, serve(**late) as after:
+        arms = dict(before={"image": before.url}, after={"image": after.url})
+        target = bench.target(image=None, model=None, args=[], suites=["gsm8k"], **arms)
+    assert target.verdict == "still_broken"
+
+
+def test_an_arm_that_keeps_its_own_checkpoint_is_pointed_out(bench):
+    fix = bench.fix(HARMLESS, "{name: t, model: some/nvfp4, suites: [loads], reference: {model: some/bf16}}")
+    assert "the reference arm's own checkpoint, some/bf16" in bench.target(fix=fix).notes[0]

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from tests.records import DELTA, a_run
 from twinrun.bisection import MAX_SKIPPED, Bisection, Candidate
+from twinrun.diagnosis import diagnose
+from twinrun.runs.judgement import fail_alike
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)
 
@@ -84,6 +86,19 @@ def test_when_the_fault_is_a_failure_only_the_same_failure_is_bad():
     other = run_with("broke", failure="did_not_start", line="KeyError: y")
     assert search([GOOD, BAD, DEAD, DEAD]).first_bad == "2"
     assert search([GOOD, other, DEAD]).suspects == ["1", "2"]
+
+
+def test_two_errors_of_pythons_own_are_not_the_same_failure():
+    one, other, again = (
+        diagnose(f'Traceback (most recent call last):\n  File "a.py", line 1, in f\n{line}\n')
+        for line in (
+            "TypeError: f() takes 2 arguments",
+            "AttributeError: no x",
+            "TypeError: f() takes 3 arguments",
+        )
+    )
+    assert one.signature == other.signature
+    assert (fail_alike(one, other), fail_alike(one, again)) == (False, True)
 
 
 def test_an_image_just_short_of_a_failure_is_not_called_good():

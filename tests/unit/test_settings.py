@@ -5,6 +5,7 @@ import pytest
 
 from twinrun.errors import BadInput
 from twinrun_service.settings import Settings, load_settings
+from twinrun_service.store.database import connect
 
 DOCS = Path(__file__).parents[2] / "docs"
 [EXAMPLE] = re.findall(r"```toml\n(.*?)```", (DOCS / "nightly.md").read_text(), re.DOTALL)
@@ -44,3 +45,14 @@ def test_the_manuals_schedule_gives_a_run(load):
 def test_a_mistake_in_a_schedule_is_named(load, old, new, said):
     with pytest.raises(BadInput, match=said):
         load(EXAMPLE.replace(old, new))
+
+
+def test_a_key_of_the_settings_library_is_unknown(load):
+    with pytest.raises(BadInput, match="_env_prefix: unknown key"):
+        load("_env_prefix = 1")
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:"])
+def test_a_database_in_memory_is_refused(url):
+    with pytest.raises(BadInput, match="sqlite:///FILE"):
+        connect(Settings(database_url=url))

@@ -37,7 +37,7 @@ def arguments(
     kept: list[str] = []
     revision = None
     try:
-        words = split(re.sub(r"\\\n|(?<!\S)\\(?!\S)", " ", section.take(key, ANY_TEXT) or ""))
+        words = split(server_args.on_one_line(section.take(key, ANY_TEXT) or ""))
     except ValueError as error:
         raise section.bad(key, f"cannot be split into words: {str(error).lower()}") from error
     for option in _options(words):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from twinrun.importing.sections import ANY_TEXT, NUMBER, POSITIVE, TEXT, Section
-from twinrun.targets import suite_keys
+from twinrun.targets import is_task_file, suite_keys
 
 GSM8K_QUESTIONS = 1319
 
@@ -15,8 +15,7 @@ _OWN_SETTINGS = "twinrun asks with the task's own generation settings. To change
 def task_name(task: Section, earlier: Collection[str]) -> str | None:
     """None, with the task dropped, if it cannot be one of the target's suites."""
     name = task.require("name", TEXT)
-    is_a_file = "/" in name or name.endswith((".yaml", ".yml"))
-    if is_a_file or "shots" not in suite_keys(name):
+    if is_task_file(name) or "shots" not in suite_keys(name):
         task.drop(f"To twinrun, `{name}` is not the name of an lm-eval task.")
     elif name in earlier:
         task.drop(f"A target asks `{name}` only once.")

@@ -59,6 +59,10 @@ def interval(delta: Delta) -> str:
     return f"{change(delta.low, delta.unit).removesuffix(' pt')} to {change(delta.high, delta.unit)}"
 
 
+def moved(deltas: Sequence[Delta]) -> str:
+    return ", ".join(f"{d.suite} {change(d.delta, d.unit)} ({interval(d)})" for d in deltas)
+
+
 def delta_cells(delta: Delta) -> list[str]:
     return [
         delta.suite,

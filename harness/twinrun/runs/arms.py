@@ -11,7 +11,7 @@ from twinrun.artifacts import make_way, share
 from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
-from twinrun.failures import Diagnosis, Failure, FailureKind
+from twinrun.failures import BREAKDOWNS, Diagnosis, Failure, FailureKind
 from twinrun.results import ArmResult, Attempt, Reuse, Role
 from twinrun.runs.baselines import Baseline
 from twinrun.runs.endings import why_it_ended
@@ -177,20 +177,22 @@ class Arm:
 
     def _attempt(self, work: Callable[[Running, _Start], Failure | None]) -> None:
         start = self._start or self._begin()
-        self.start_s = exit_code = None
+        self.start_s = exit_code = shown = None
         try:
             with self._stopwatch("stopping"), start.stack:
                 running = start.running or self._launch(start)
                 try:
                     with self._stopwatch("asking"):
-                        self.failure = work(running, start)
+                        self.failure = shown = work(running, start)
                     exit_code = running.exit_code()
                     if not (self.failure and self.failure.diagnosis.cause == "infrastructure"):
                         self._prove(running)
                 finally:
                     self._take_account(running)
         except NodeFault as error:
-            self.failure = self._failed(Diagnosis(cause="infrastructure", line=str(error)))
+            # A fault while clearing up must not excuse what the arm had already done.
+            if not (shown and (shown.diagnosis.cause == "code" or shown.kind in BREAKDOWNS)):
+                self.failure = self._failed(Diagnosis(cause="infrastructure", line=str(error)))
         except Inconclusive as error:
             self.failure = self._failed(Diagnosis(cause="config", line=str(error)))
             raise

@@ -16,6 +16,9 @@ from twinrun.runs.preparation import Prepared, PreparedArm
 from twinrun.statistics import Ask
 from twinrun.suites.base import Suite, Versioned
 
+SIDES: tuple[Role, Role] = ("before", "after")
+"""The arms that can be reused."""
+
 # How answers are judged. `name` may be a path, and the suite's own name is in the key.
 _CHANGE_NO_ANSWER = {"name", "informational", "floor", "metric", "tolerance", "margin"}
 

@@ -177,8 +177,8 @@ class Inquiry:
         if self._refusal or not deltas:
             return self._refusal
         for role in ("before", "after"):
-            if odd := collapse.suspicion(self.samples(role)):
-                return f"{role.title()} may have collapsed in {name}: {odd}. More questions would decide it."
+            if suspicion := self._suspicion(role):
+                return suspicion
         for delta in deltas:
             worth_judging = delta.before >= _SCORE_TO_LOSE and delta.verdict is Verdict.UNDECIDED
             if not delta.informational and (worth_judging or delta.verdict is Verdict.REGRESSED):
@@ -187,6 +187,16 @@ class Inquiry:
                     "worse. Making that the suite's `metric` would decide it."
                 )
         return None
+
+    def doubt_of_after(self) -> str | None:
+        """Why it cannot be called sound, where there is no sound `before` to hold it to."""
+        return None if self.suite.spec.informational else self._refusal or self._suspicion("after")
+
+    def _suspicion(self, role: Role) -> str | None:
+        if (odd := collapse.suspicion(self.samples(role))) is None:
+            return None
+        name = self.suite.name
+        return f"{role.title()} may have collapsed in {name}: {odd}. More questions would decide it."
 
     def forget(self, role: Role, attempt: int) -> None:
         """A start that went wrong may have answered wrongly before it showed."""

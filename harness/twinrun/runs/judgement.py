@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twinrun.deltas import Delta
+from twinrun.diagnosis.signatures import signatures
 from twinrun.failures import DEATHS, START_TIMEOUT, Diagnosis
 from twinrun.proof import Exercise
 from twinrun.reports import phrases
@@ -32,6 +33,8 @@ class Findings:
     """Why a suite's samples, such as clips that are too few or too short, cannot show an arm to be sound."""
     collapse_is_shared: bool = False
     """Stock's answers count as collapsed, yet are not clearly worse than those of the other arm."""
+    doubts_of_after: Sequence[str] = ()
+    """Why an arm that has not failed may still be no cure for one that has."""
 
 
 def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | None) -> bool:
@@ -79,9 +82,9 @@ def judge(findings: Findings) -> Judgement:
     if after.failure:
         return Verdict.BROKE, f"Before is sound, and after fails: {_line(after)}"
     if short := [d for d in findings.against_reference if all(_too_far(d))]:
-        return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {_moved(short)}."
+        return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {phrases.moved(short)}."
     if worse := _deciding(findings, Verdict.REGRESSED):
-        return Verdict.REGRESSED, f"Worse beyond noise: {_moved(worse)}."
+        return Verdict.REGRESSED, f"Worse beyond noise: {phrases.moved(worse)}."
     if findings.shortfalls:
         return Verdict.UNDECIDED, " ".join(findings.shortfalls)
     expect = findings.target.expect
@@ -130,6 +133,8 @@ def _after_a_failure(findings: Findings) -> Judgement:
     failed = f"Before fails: {_line(before)}"
     if findings.collapse_is_shared:
         return Verdict.UNDECIDED, f"{failed} After is not clearly better. More questions would decide it."
+    if findings.doubts_of_after:
+        return Verdict.UNDECIDED, " ".join([failed, *findings.doubts_of_after])
     if findings.exercise and not findings.exercise.imported and findings.differ_by_patch_alone:
         return Verdict.UNDECIDED, (
             f"{failed} After is sound, but never used a patched file, so the patch is not what changed."
@@ -144,7 +149,7 @@ def _after_a_failure(findings: Findings) -> Judgement:
         )
     if unsure := [d for d in findings.against_reference if any(_too_far(d))]:
         return Verdict.UNDECIDED, (
-            f"{failed} After serves, but may be too far below the reference arm: {_moved(unsure)}. "
+            f"{failed} After serves, but may be too far below the reference arm: {phrases.moved(unsure)}. "
             "More questions would decide it."
         )
     if findings.against_reference:
@@ -171,7 +176,7 @@ def _both_sound(findings: Findings) -> Judgement:
         return Verdict.UNDECIDED, " ".join(findings.doubts)
     unproved = f" {exercise.note}" if exercise and exercise.exercised is None else ""
     if better := _deciding(findings, Verdict.IMPROVED):
-        return Verdict.IMPROVED, f"Better beyond noise: {_moved(better)}.{unproved}"
+        return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{unproved}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
         return Verdict.NO_HARM, f"These losses are ruled out: {margins}.{unproved}"
@@ -191,22 +196,17 @@ def _deciding(findings: Findings, verdict: Verdict) -> list[Delta]:
     return [delta for delta in findings.deltas if delta.decides and delta.verdict is verdict]
 
 
-def _moved(deltas: Sequence[Delta]) -> str:
-    return ", ".join(f"{d.suite} {phrases.change(d.delta, d.unit)} ({phrases.interval(d)})" for d in deltas)
-
-
 def _too_far(delta: Delta) -> list[bool]:
     """For each end of the interval, whether it is a loss beyond the margin."""
-    if delta.low is None or delta.high is None:
-        return [True, False]
-    sign = 1 if delta.higher_is_better else -1
-    return [sign * end < -(delta.margin or 0) for end in (delta.low, delta.high)]
+    return [loss > (delta.margin or 0) for loss in delta.losses]
 
 
 def fail_alike(one: Diagnosis | None, other: Diagnosis | None) -> bool:
     if one is None or other is None or one.cause == "infrastructure":
         return False
-    if one.signature or other.signature:
+    # A general signature knows only that it is an exception of Python's own.
+    general = {signature.name for signature in signatures() if signature.role == "general"}
+    if {one.signature, other.signature} - {None, *general}:
         return one.signature == other.signature
     return _NUMBERS.sub("", one.line or "") == _NUMBERS.sub("", other.line or "")
 

@@ -1,6 +1,6 @@
 """Turn a request into the patch and the arms of each target. Nothing is started or downloaded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ from twinrun.pull_requests import PullRequest, commit_image, fetch_pull_request
 from twinrun.results import PatchRecord, Role
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
-from twinrun.targets import Override, Target, suite_keys
+from twinrun.targets import Override, Target, is_endpoint, suite_keys
 from twinrun.text import typed_path
 
 # The process runtime needs no image.
@@ -195,7 +195,18 @@ def _target_plan(target: Target, image: str | None, request: Request) -> TargetP
         arms[role], removed = _arm_plan(overrides, role, target, bool(request.fix))
         replaced.update(removed)
     note = f"twinrun sets the server's address and key itself, and replaced {', '.join(sorted(replaced))}."
-    return TargetPlan(target, arms, [note] if replaced else [])
+    return TargetPlan(target, arms, [*([note] if replaced else []), *_kept_checkpoints(target, request)])
+
+
+def _kept_checkpoints(target: Target, request: Request) -> Iterator[str]:
+    """It may be the same model in another format, or another model, and only the user knows."""
+    asked = {"before": request.before.model, "after": request.after.model, "reference": None}
+    for role, own in (("before", target.before), ("after", target.after), ("reference", target.reference)):
+        if request.model and request.model == target.model and own and own.model and not asked[role]:
+            yield (
+                f"--model does not replace the {role} arm's own checkpoint, {own.model}. "
+                "The verdict means nothing unless both are the same model."
+            )
 
 
 def _arm_plan(
@@ -245,7 +256,7 @@ def _check_endpoints(plan: Plan) -> None:
 
 
 def _is_url(image: str) -> bool:
-    if not image.lower().startswith(("http://", "https://")):
+    if not is_endpoint(image):
         return False
     try:
         parts = urlsplit(image)

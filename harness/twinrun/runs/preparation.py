@@ -16,7 +16,7 @@ from twinrun.runs.workplace import Workplace
 from twinrun.runtimes.base import Build, Disk, Runtime
 from twinrun.suites import Suite, build_suites
 from twinrun.suites.probe import Probe
-from twinrun.targets import SuiteSpec
+from twinrun.targets import SuiteSpec, is_endpoint, is_task_file
 
 ARMS_ARE_ALIKE = "The two arms differ in nothing. To measure the noise between restarts, give --null."
 _PROBLEMS_SHOWN = 3
@@ -67,7 +67,7 @@ def prepare_target(
 def gpus_wanted(target: TargetPlan) -> int | None:
     """None stands for as many as the arguments need, if the node has GPUs at all."""
     needs, images = target.target.hardware, [arm.image for arm in target.arms.values()]
-    if needs.gpus == 0 or any(image.lower().startswith(("http://", "https://")) for image in images):
+    if needs.gpus == 0 or any(map(is_endpoint, images)):
         return 0
     if needs.gpus or needs.compute_capability or needs.memory_gib:
         return max(_counts(target).values())
@@ -139,7 +139,7 @@ class Preparer:
     def _located(self, spec: SuiteSpec) -> SuiteSpec:
         """A task file that a fix names is in the fix's folder."""
         file = self._plan.folder and self._plan.folder / spec.name
-        found = file and file.suffix in (".yaml", ".yml") and file.is_file()
+        found = file and is_task_file(spec.name) and file.is_file()
         return spec.model_copy(update={"name": str(file)}) if found else spec
 
     def _arm(self, plan: ArmPlan, build: Build, gpus: Sequence[Gpu]) -> PreparedArm:

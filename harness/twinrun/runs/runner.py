@@ -7,11 +7,13 @@ from functools import partial
 from twinrun import proof, server_args
 from twinrun.deltas import Delta
 from twinrun.errors import Inconclusive, PatchNotApplied
+from twinrun.failures import BREAKDOWNS
 from twinrun.gpus import Gpu
 from twinrun.nodes import LOCAL, Node
 from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
+from twinrun.runs import outcome
 from twinrun.runs.arms import Arm
-from twinrun.runs.baselines import Baselines, Reusable, digest, sample_keys, server_key, suite_key
+from twinrun.runs.baselines import SIDES, Baselines, Reusable, digest, sample_keys, server_key, suite_key
 from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
@@ -23,12 +25,11 @@ from twinrun.runtimes.docker import DockerRuntime
 from twinrun.runtimes.endpoint import EndpointRuntime
 from twinrun.runtimes.process import ProcessRuntime
 from twinrun.statistics import Rule
-from twinrun.suites.base import Doubting, Suite
+from twinrun.suites.base import Suite
 from twinrun.verdicts import Verdict
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
 _TOLERANCE_WEIGHT = 0.05
-_SIDES: tuple[Role, Role] = ("before", "after")
 
 
 def open_runtime(
@@ -70,14 +71,14 @@ class Runner:
         return Arm(role, prepared, runtime, allotment, self.workplace, self.progress)
 
     def reuses_an_arm(self, prepared: Prepared) -> bool:
-        keys = {role: self._keys_to_reuse(prepared, role) for role in _SIDES}
-        return any(self.baselines and keys[role] and self.baselines.has(role, keys[role]) for role in _SIDES)
+        keys = {role: self._keys_to_reuse(prepared, role) for role in SIDES}
+        return any(self.baselines and keys[role] and self.baselines.has(role, keys[role]) for role in SIDES)
 
     def _reusable(self, prepared: Prepared) -> Reusable:
         if self.baselines is None:
             return Reusable()
-        keys = {role: self._keys_to_reuse(prepared, role) for role in _SIDES}
-        found = {role: self.baselines.find(role, keys[role]) for role in _SIDES if keys[role]}
+        keys = {role: self._keys_to_reuse(prepared, role) for role in SIDES}
+        found = {role: self.baselines.find(role, keys[role]) for role in SIDES if keys[role]}
         return Reusable({role: it for role, it in found.items() if it}, self.baselines.trusted_since)
 
     def _keys_to_reuse(self, prepared: Prepared, role: Role) -> list[str]:
@@ -122,7 +123,9 @@ class Runner:
         with stopwatch("scoring"):
             findings = self._findings(prepared, arms, inquiries)
             verdict, reason = judge(findings)
-            suites = _keyed(prepared, findings.arms, [self._suite_result(prepared, i) for i in inquiries])
+            suites = outcome.keyed(
+                prepared, findings.arms, [self._suite_result(prepared, i) for i in inquiries]
+            )
         if prepared.probe:
             scores = {role: sample.scores for role, arm in arms.items() for sample in arm.probed}
             suites = [SuiteResult(name="probe", protocol=prepared.probe.protocol, scores=scores)]
@@ -130,13 +133,17 @@ class Runner:
             name=target.name,
             verdict=verdict,
             reason=reason,
-            evidence=_evidence(prepared, runtime),
+            evidence=outcome.evidence(prepared, runtime),
             control=target.control,
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
             doubts=[*findings.shortfalls, *findings.doubts],
-            notes=[*_exercise_notes(findings, reason), *_reuse_notes(findings.arms), *prepared.notes],
+            notes=[
+                *outcome.exercise_notes(findings, reason),
+                *outcome.reuse_notes(findings.arms),
+                *prepared.notes,
+            ],
         )
 
     def _setting(self, prepared: Prepared) -> str:
@@ -154,7 +161,7 @@ class Runner:
         if prepared.probe and arms["before"].probed and arms["after"].probed:
             deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
         files = results.before.patched_files, results.after.patched_files
-        collapsed = results.before.failure in ("collapsed", "cut_off", "decayed")
+        collapsed = results.before.failure in BREAKDOWNS
         return Findings(
             target=prepared.plan.target,
             arms=results,
@@ -163,8 +170,9 @@ class Runner:
             exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
             doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
-            shortfalls=[*_shortfalls(inquiries), *_unconfirmed(results)],
-            collapse_is_shared=collapsed and _is_shared(inquiries),
+            shortfalls=[*outcome.shortfalls(inquiries), *outcome.unconfirmed(results)],
+            doubts_of_after=[doubt for inquiry in inquiries if (doubt := inquiry.doubt_of_after())],
+            collapse_is_shared=collapsed and outcome.is_shared(inquiries),
         )
 
     def _against_reference(self, prepared: Prepared, inquiries: Sequence[Inquiry]) -> Iterator[Delta]:
@@ -187,51 +195,8 @@ class Runner:
         return inquiry.result(fingerprint, floor, null=self.plan.null)
 
 
-def _evidence(prepared: Prepared, runtime: Runtime) -> str:
-    if not runtime.starts_servers:
-        return "two servers that already ran. twinrun cannot prove what code or checkpoint they have."
-    gpus = prepared.arms["after"].gpus
-    place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
-    if prepared.probe:
-        return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
-    return f"serving {prepared.arms['after'].plan.model} on {place}."
-
-
 def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:
     return [(gpu.name, gpu.driver) for gpu in gpus]
-
-
-def _keyed(prepared: Prepared, arms: Arms, suites: list[SuiteResult]) -> list[SuiteResult]:
-    """An arm is kept for reuse if it ran, never failed, and answered all that it was asked."""
-    keys = {
-        role: found
-        for role, arm in arms.by_role()
-        if role in _SIDES and arm.starts and not any(attempt.failure for attempt in arm.attempts)
-        if not any(role in suite.failed_requests for suite in suites)
-        if (found := sample_keys(prepared, role))
-    }
-    return [
-        suite.model_copy(update={"sample_keys": {role: keys[role][at] for role in keys}})
-        for at, suite in enumerate(suites)
-    ]
-
-
-def _reuse_notes(arms: Arms) -> Iterator[str]:
-    for role, arm in arms.by_role():
-        if origin := next((attempt.reused for attempt in arm.attempts if attempt.reused), None):
-            stored = f"the answers that run {origin.run} stored, from {origin.asked_at:%Y-%m-%d}"
-            if arm.reused:
-                yield f"{role.title()} reuses {stored}. `--fresh` asks them again."
-            else:
-                yield f"After looked worse with {stored}, so {role} was asked afresh. Only that counts."
-
-
-def _unconfirmed(arms: Arms) -> Iterator[str]:
-    if arms.before.failure and any(attempt.superseded for attempt in arms.before.attempts):
-        yield (
-            "After is worse than stock's stored answers, but stock now fails, so that is not confirmed. "
-            "A run with `--fresh` would decide it."
-        )
 
 
 def _weight(suite: Suite) -> float:
@@ -239,33 +204,8 @@ def _weight(suite: Suite) -> float:
     return 0 if metric is None else 1 if metric.tolerance is None else _TOLERANCE_WEIGHT
 
 
-def _shortfalls(inquiries: Sequence[Inquiry]) -> Iterator[str]:
-    for inquiry in inquiries:
-        suite, before, after = inquiry.suite, inquiry.samples("before"), inquiry.samples("after")
-        if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
-            yield doubt
-
-
-def _is_shared(inquiries: Sequence[Inquiry]) -> bool:
-    """Whether stock's answers stop looking collapsed once they are held against the other arm's."""
-    answered = [(i.suite, i.samples("before"), i.samples("after")) for i in inquiries if i.samples("before")]
-    alone = [(suite, before, after) for suite, before, after in answered if suite.failure(before)]
-    return bool(alone) and not any(suite.failure(before, after) for suite, before, after in alone)
-
-
 def _arm_results(arms: Mapping[Role, Arm]) -> Arms:
     return Arms(**{role: arm.result() for role, arm in arms.items() if arm.attempts or role != "reference"})
-
-
-def _exercise_notes(findings: Findings, reason: str) -> list[str]:
-    exercise = findings.exercise
-    if exercise is None or exercise.note is None or exercise.note in reason:
-        return []
-    return [
-        exercise.note
-        if exercise.exercised is not False
-        else f"This target did not reach the patch: {exercise.note}."
-    ]
 
 
 def not_run(target: Unprepared) -> TargetResult:

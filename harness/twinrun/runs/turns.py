@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from twinrun.client import Client
-from twinrun.failures import Failure
+from twinrun.failures import BREAKDOWNS, Failure
 from twinrun.results import Role
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import Baseline, Reusable
@@ -19,9 +19,6 @@ from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
 from twinrun.targets import AUDIO_SUITES
 from twinrun.verdicts import Verdict
-
-# An arm fails in these ways by being clearly worse than the other.
-_HELD_TO_BEFORE = ("collapsed", "cut_off", "decayed")
 
 
 @dataclass(frozen=True)
@@ -56,6 +53,8 @@ class Turns:
                 self._until_settled(self.arms["reference"])
         elif not self.restarts:
             self._alternate(before, after)
+            if before.failure and not after.failure and self._waiting(after):
+                self._until_settled(after)
         elif self._waiting(before):
             self._turn(before)
             if before.failure:
@@ -74,7 +73,7 @@ class Turns:
             self._until_settled(arm)
             if arm.failure:
                 return
-        if after.failure and after.failure.kind in _HELD_TO_BEFORE:
+        if after.failure and after.failure.kind in BREAKDOWNS:
             if failure := next(filter(None, (i.failure_of_after() for i in self.inquiries)), None):
                 after.fail(failure)
             else:

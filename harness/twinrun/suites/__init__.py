@@ -9,6 +9,7 @@ from twinrun.suites.base import Suite
 from twinrun.suites.gsm8k import gsm8k_available
 from twinrun.suites.loads import Loads
 from twinrun.targets import SuiteSpec
+from twinrun.values import repeated
 
 if TYPE_CHECKING:
     from twinrun.runs.workplace import Workplace
@@ -30,8 +31,8 @@ def build_suites(
         built[index] = _build(spec, workplace, say, on_gpus)
     suites = [suite for index in sorted(built) for suite in built[index]]
     names = [suite.name for suite in suites]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise BadInput(f"Two suites are named {twice[0]}. Give the task in the file another name.")
+    if twice := repeated(names):
+        raise BadInput(f"Two suites are named {twice}. Give the task in the file another name.")
     return suites
 
 

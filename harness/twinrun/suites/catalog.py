@@ -26,7 +26,7 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.local import problems
 from twinrun.suites import gsm8k
-from twinrun.targets import SuiteSpec
+from twinrun.targets import SuiteSpec, is_task_file
 from twinrun.text import typed_path
 
 _SHIPPED = Path(lm_eval.tasks.__file__).parent
@@ -105,7 +105,7 @@ def load(spec: SuiteSpec, gsm8k_dir: Path | None) -> Loaded:
 
 def _definition(name: str, tasks: dict[str, Any]) -> str:
     """lm-eval's version stands for the tasks that it ships."""
-    if not _is_file_name(name):
+    if not is_task_file(name):
         return name
     scoring = ("filter_list", "metric_list", "process_results", "repeats")
     configs = [{key: task.dump_config().get(key) for key in scoring} for task in tasks.values()]
@@ -115,16 +115,12 @@ def _definition(name: str, tasks: dict[str, Any]) -> str:
     return hashlib.sha256(b"\0".join([text.encode(), *code])).hexdigest()
 
 
-def _is_file_name(name: str) -> bool:
-    return name.endswith((".yaml", ".yml")) or "/" in name
-
-
 def _find(name: str) -> tuple[Any, dict[str, Any]]:
     """Indexing every shipped task takes lm-eval over ten seconds, so only a group pays for it."""
     bare = TaskManager(include_defaults=False)
     if name in ("gsm8k", problems.NAME):
         return bare, load_yaml(_GSM8K_FILE)
-    if _is_file_name(name):
+    if is_task_file(name):
         path = typed_path(name)
         if not path.is_file():
             raise BadInput(f"The task file {name} does not exist.")

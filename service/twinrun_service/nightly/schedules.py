@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from twinrun.targets import Name, Text
-from twinrun.values import Value
+from twinrun.values import Value, repeated
 from twinrun_service.orders import Serving
 
 
@@ -81,8 +81,8 @@ class Schedule(Value):
 
 
 def _distinct(names: list[str]) -> None:
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"the name `{twice[0]}` is used twice")
+    if twice := repeated(names):
+        raise ValueError(f"the name `{twice}` is used twice")
 
 
 def _named_apart(schedules: list[Schedule]) -> list[Schedule]:

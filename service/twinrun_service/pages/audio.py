@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from twinrun.listening import Listening
 from twinrun.results import RunResult, SuiteResult, TargetResult
 from twinrun.samples import Sample
+from twinrun.targets import AUDIO_SUITES as AUDIO_SUITES
 from twinrun_service.answers import answers, find_suite
 from twinrun_service.api.evidence import artifact
 from twinrun_service.api.shapes import Service
@@ -23,8 +24,6 @@ from twinrun_service.pages.wording import clock
 from twinrun_service.store import Store, StoredSample
 
 router = APIRouter()
-
-AUDIO_SUITES = ("speech", "transcription")
 
 _OPINION_SCORES = Scale(1, 5, 1)
 _VISIBLY_WORSE = 0.1

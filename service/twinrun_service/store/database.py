@@ -52,7 +52,7 @@ def connect(settings: Settings) -> Engine:
             url = url.set(drivername="postgresql+psycopg")
         if url.get_backend_name() == "postgresql":
             return _postgresql(url, settings.lease_seconds)
-        if url.get_backend_name() != "sqlite":
+        if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
             raise ArgumentError(url.drivername)
         return _sqlite(url)
     except (ArgumentError, ValueError) as error:

@@ -1,5 +1,6 @@
 """What may be pruned, what is still in use, and deleting samples."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -32,17 +33,21 @@ class Retention:
             return min(filter(None, map(connection.scalar, queries)), default=None)
 
     def baseline_runs(self, since: datetime, at: datetime) -> set[str]:
-        """Those that hold, under some key, answers from `since` on that were the latest `at` that time."""
-        later = _baselines.alias()
-        replaced = select(later).where(
-            later.c.key == _baselines.c.key,
-            later.c.stored_at > _baselines.c.stored_at,
-            later.c.stored_at < at,
-            later.c.asked_at >= _baselines.c.asked_at,
+        """Those with answers from `since` on, which no other arm had wholly replaced `at` that time."""
+        columns = (
+            _baselines.c[name] for name in ("run_id", "target", "role", "asked_at", "stored_at", "key")
         )
-        query = select(_baselines.c.run_id).where(_baselines.c.asked_at >= since, ~replaced.exists())
+        query = select(*columns).where(_baselines.c.asked_at >= since).order_by(_baselines.c.stored_at.desc())
+        arms: dict[tuple[str, str, str, datetime, datetime], set[str]] = defaultdict(set)
         with self.engine.connect() as connection:
-            return set(connection.scalars(query))
+            for run, target, role, asked_at, stored_at, key in connection.execute(query):
+                arms[run, target, role, asked_at, stored_at].add(key)
+        runs, later = set(), list[tuple[datetime, set[str]]]()
+        for (run, _, _, asked_at, stored_at), keys in arms.items():
+            if not any(other_asked_at >= asked_at and keys <= others for other_asked_at, others in later):
+                runs.add(run)
+                later += [(asked_at, keys)] if stored_at < at else []
+        return runs
 
     def images_in_use(self, since: datetime) -> set[str]:
         """Those of recent runs, and those that an open run would find if it has the same patch."""

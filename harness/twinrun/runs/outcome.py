@@ -1,0 +1,79 @@
+"""What a target's result says beside its verdict: its evidence, its doubts and its notes."""
+
+from collections.abc import Iterator, Sequence
+
+from twinrun.results import Arms, SuiteResult
+from twinrun.runs.baselines import SIDES, sample_keys
+from twinrun.runs.inquiries import Inquiry, deciding_metric
+from twinrun.runs.judgement import Findings
+from twinrun.runs.preparation import Prepared
+from twinrun.runtimes.base import Runtime
+from twinrun.suites.base import Doubting
+
+
+def evidence(prepared: Prepared, runtime: Runtime) -> str:
+    if not runtime.starts_servers:
+        return "two servers that already ran. twinrun cannot prove what code or checkpoint they have."
+    gpus = prepared.arms["after"].gpus
+    place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
+    if prepared.probe:
+        return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
+    return f"serving {prepared.arms['after'].plan.model} on {place}."
+
+
+def keyed(prepared: Prepared, arms: Arms, suites: list[SuiteResult]) -> list[SuiteResult]:
+    """An arm is kept for reuse if it ran, never failed, and answered all that it was asked."""
+    keys = {
+        role: found
+        for role, arm in arms.by_role()
+        if role in SIDES and arm.starts and not any(attempt.failure for attempt in arm.attempts)
+        if not any(role in suite.failed_requests for suite in suites)
+        if (found := sample_keys(prepared, role))
+    }
+    return [
+        suite.model_copy(update={"sample_keys": {role: keys[role][at] for role in keys}})
+        for at, suite in enumerate(suites)
+    ]
+
+
+def reuse_notes(arms: Arms) -> Iterator[str]:
+    for role, arm in arms.by_role():
+        if origin := next((attempt.reused for attempt in arm.attempts if attempt.reused), None):
+            stored = f"the answers that run {origin.run} stored, from {origin.asked_at:%Y-%m-%d}"
+            if arm.reused:
+                yield f"{role.title()} reuses {stored}. `--fresh` asks them again."
+            else:
+                yield f"After looked worse with {stored}, so {role} was asked afresh. Only that counts."
+
+
+def unconfirmed(arms: Arms) -> Iterator[str]:
+    if arms.before.failure and any(attempt.superseded for attempt in arms.before.attempts):
+        yield (
+            "After is worse than stock's stored answers, but stock now fails, so that is not confirmed. "
+            "A run with `--fresh` would decide it."
+        )
+
+
+def shortfalls(inquiries: Sequence[Inquiry]) -> Iterator[str]:
+    for inquiry in inquiries:
+        suite, before, after = inquiry.suite, inquiry.samples("before"), inquiry.samples("after")
+        if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
+            yield doubt
+
+
+def is_shared(inquiries: Sequence[Inquiry]) -> bool:
+    """Whether stock's answers stop looking collapsed once they are held against the other arm's."""
+    answered = [(i.suite, i.samples("before"), i.samples("after")) for i in inquiries if i.samples("before")]
+    alone = [(suite, before, after) for suite, before, after in answered if suite.failure(before)]
+    return bool(alone) and not any(suite.failure(before, after) for suite, before, after in alone)
+
+
+def exercise_notes(findings: Findings, reason: str) -> list[str]:
+    exercise = findings.exercise
+    if exercise is None or exercise.note is None or exercise.note in reason:
+        return []
+    return [
+        exercise.note
+        if exercise.exercised is not False
+        else f"This target did not reach the patch: {exercise.note}."
+    ]

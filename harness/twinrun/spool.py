@@ -1,5 +1,6 @@
 """A list that is kept on disk, so that memory does not grow with the number of questions."""
 
+import operator
 import pickle
 import tempfile
 import threading
@@ -33,6 +34,11 @@ class Spool(Sequence[_Item]):
 
     def __len__(self) -> int:
         return len(self._starts) - 1
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Spool | list) and len(self) == len(other) and all(map(operator.eq, self, other))
+        )
 
     def __iter__(self) -> Iterator[_Item]:
         return map(self._read, range(len(self)))

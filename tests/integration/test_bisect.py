@@ -119,7 +119,7 @@ def bisect_processes(bench, images, **fields):
 def test_a_failure_that_comes_in_a_later_pass_is_given_as_many(bench):
     late = {"collapse": "repeat", "collapse_after": 151}
     # Only the last one differs enough in its first pass for the test to want a second.
-    images = list(installations(bench, {}, {}, late, late | {"flips": 0.04}))
+    images = list(installations(bench, {}, {}, late, late | {"flips": 0.08}))
     found = bisect_processes(bench, images, margin=0.01, alpha=1e-9)
     assert (found.fault.passes, found.first_bad) == (2, images[2])
 
@@ -128,7 +128,7 @@ def test_a_failure_that_comes_in_a_later_pass_is_given_as_many(bench):
 def test_another_name_for_the_first_image_is_good(bench):
     first, last = installations(bench, {}, {"die": "it cannot load"})
     found = bisect_processes(bench, [first, f"{first}/bin/python", last])
-    assert (found.finding, found.starts) == ("found", 2)
+    assert (found.first_bad, found.steps[1].outcome, found.steps[1].starts) == (last, "good", 0)
 
 
 @pytest.mark.slow

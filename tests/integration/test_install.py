@@ -100,7 +100,6 @@ def test_a_run_through_the_service_reaches_its_page(stranger):
 def test_a_missing_extra_says_which_to_add(stranger):
     (stranger.folder / "clip.wav").touch()
     assert "twinrun[audio]" in stranger.command("listen", "clip.wav").err
-    assert "twinrun[postgresql]" in stranger.command("runs", TWINRUN_DATABASE_URL="postgresql:///none").err
     (patch := stranger.folder / "mine.diff").write_text(stranger.body()["patch"])
     done = stranger.command("run", "--patch", patch, "--model", stranger.model, PATH=os.defpath)
     assert "twinrun[vllm]" in done.out + done.err

@@ -36,7 +36,7 @@ def with_a_clip(bench, run):
 
 
 def test_each_kind_goes_at_its_age_and_the_verdict_stays(bench, database_url):
-    bench.set(database_url=database_url, reuse_days=0, keep_logs_days=30)
+    bench.set(database_url=database_url, reuse_days=0, keep_logs_days=30, max_passes=1)
     run = with_a_clip(bench, bench.run(LOSES_A_TENTH, suites=["gsm8k"]))
     whole = holdings(bench)
     planned = prune(bench, 91, dry_run=True)
@@ -115,6 +115,7 @@ def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_ima
 
 
 def test_the_command_and_what_is_said_of_a_pruned_run(bench, service):
+    bench.set(max_passes=1)
     run = bench.run(LOSES_A_TENTH, suites=["gsm8k"])
     service.set(reuse_days=0)
     assert service.command("prune", "--keep-logs-days", "-1").code == 2

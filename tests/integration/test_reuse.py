@@ -22,6 +22,12 @@ ANOTHER_FILE = ("server.py", "self.dead = False", "self.dead = bool()")
 GSM8K = dict(suites=["gsm8k"], env={"STANDIN_ACCURACY": "0.8"})
 
 
+@pytest.fixture(autouse=True)
+def one_pass(bench):
+    """How many passes stock gives in advance depends on how long its start took."""
+    bench.set(max_passes=1)
+
+
 def starts(target):
     return target.arms.before.starts, target.arms.after.starts
 
@@ -64,7 +70,6 @@ def test_fresh_starts_stock_and_is_in_the_command(bench):
 )
 def test_whatever_could_change_the_answers_starts_stock(bench, change):
     usual = dict(suites=["gsm8k"], protocol=Protocol(limit=8))
-    bench.set(max_passes=1)
     bench.run(HARMLESS, **usual)
     assert starts(bench.target(HARMLESS, **usual | change)) == (1, 1)
 

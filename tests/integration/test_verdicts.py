@@ -246,8 +246,8 @@ def test_too_few_answers_to_prove_a_collapse_do_not_clear_a_patch(bench, env, mo
 def test_a_loss_on_another_metric_is_not_hidden_by_a_primary_one_at_zero(bench):
     unmarked = (
         "server.py",
-        "model.answer(question, self.faults)",
-        "model.answer(question, self.faults).split('#')[0]",
+        "model.answer(question, self.faults, len(self.requests))",
+        "model.answer(question, self.faults, len(self.requests)).split('#')[0]",
     )
     image = shutil.copytree(bench.image, bench.folder / "venv", symlinks=True)
     server = next(image.rglob("vllm/server.py"))

@@ -46,4 +46,4 @@ def test_an_arm_speaks_plain_http_whatever_was_pasted():
     "flag", ["--spec-model", "--lora-path", "--forced-aligner", "--auxiliary-text-encoder"]
 )
 def test_a_second_model_from_the_hub_is_another_file(flag):
-    assert server_args.name_other_files([flag, "team/model"])
+    assert server_args.name_other_files([flag, "team/model"], {})

@@ -108,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument(
-        "--questions", type=int, default=64, help="of GSM8K on SmolLM2-1.7B; 0 leaves that out"
+        "--questions", type=int, default=96, help="of GSM8K on SmolLM2-1.7B; 0 leaves that out"
     )
     arguments = parser.parse_args()
     by_logprobs(arguments.folder / "logprobs")

@@ -1,7 +1,7 @@
 """What a verdict costs, beside starting two servers and running `lm_eval` against each.
 
 Run it with `python -m benchmarks.speed FOLDER` on an idle machine. Each round is kept in FOLDER, so that an
-interrupted run goes on where it stopped. It exits 1 if a goal is missed. docs/speed.md has the figures.
+interrupted run goes on where it stopped. It exits 1 if a goal is missed. docs/benchmarks.md has the figures.
 """
 
 import argparse

@@ -2,59 +2,28 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.conftest import unavailable
 from tests.integration.services import a_service
+from tests.integration.strangers import ROOT, install, use
 from tests.standin.installs import LOSES_A_TENTH, write_diff
 from twinrun.fixes import shipped_fixes
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
-
-
-def uv(*args):
-    subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *map(str, args)], check=True)
-
-
-def repository(folder):
-    """Of the files as they are now. The checkout's own history may be shallow, or behind them."""
-    subprocess.run(["tar", "-xf", *folder.glob("*.tar.gz")], cwd=folder, check=True)
-    [source] = folder.glob("twinrun-*/")
-    (source / "PKG-INFO").unlink()
-    git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@localhost", "-c", "commit.gpgsign=false"]
-    for args in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message", "All"]):
-        subprocess.run([*git, *args], cwd=source, check=True)
-    return source
-
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
-    """The wheel goes on this Python with the locked dependencies, and git's copy on 3.13 with the newest."""
-    folder = tmp_path_factory.mktemp("stranger")
-    uv("build", "--out-dir", folder, ROOT)
-    if request.param == "wheel":
-        python, wanted = sys.executable, [*folder.glob("*.whl"), "--constraint", ROOT / "requirements.lock"]
-    else:
-        if not (python := shutil.which("python3.13")):
-            unavailable("python3.13 is not on the PATH")
-        wanted = [f"twinrun @ git+{repository(folder).as_uri()}"]
-    uv("venv", "--python", python, folder / "venv")
-    uv("pip", "install", "--python", folder / "venv", *wanted)
-    return folder / "venv" / "bin"
+    return install(request.param, tmp_path_factory.mktemp("stranger"))
 
 
 @pytest.fixture
 def stranger(installed, tmp_path, standin_venv, empty_checkpoint, sums):
     with a_service(tmp_path, standin_venv, empty_checkpoint, runtime="process", gsm8k_dir=sums) as service:
-        service.command.program = installed / "twinrun"
-        service.command.env.pop("PYTHONPATH", None)
+        use(service.command, installed)
         yield service
 
 

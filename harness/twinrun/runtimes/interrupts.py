@@ -1,9 +1,27 @@
-"""Hold back Ctrl-C for the moments in which it would leave a server behind."""
+"""Ctrl-C: never lost, and held back for the moments in which it would leave a server behind."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# A CI job is cancelled with SIGTERM and a closed terminal sends SIGHUP; both clean up as Ctrl-C does.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_interrupted = False
+
+
+def interrupt_on_signals() -> None:
+    for number in _SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+
+
+def heed_interrupt() -> None:
+    """Python drops what is raised in a finalizer, such as an HTTP reply's, so waits ask for it again."""
+    cleaning_up = isinstance(sys.exception(), KeyboardInterrupt)
+    if _interrupted and not cleaning_up and threading.current_thread() is threading.main_thread():
+        raise KeyboardInterrupt
 
 
 @contextmanager
@@ -12,8 +30,7 @@ def uninterrupted() -> Iterator[None]:
         yield
         return
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in _SIGNALS}
     try:
         yield
     finally:
@@ -21,3 +38,9 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         for got in received:
             signal.raise_signal(got)
+
+
+def _interrupt(*_: object) -> None:
+    global _interrupted
+    _interrupted = True
+    raise KeyboardInterrupt

@@ -1,12 +1,12 @@
 """The entry point: lists the commands, and turns an explained error into one message and an exit code."""
 
 import errno
-import signal
 import sys
 
 import typer
 
 from twinrun.errors import BadInput, TwinrunError
+from twinrun.runtimes.interrupts import interrupt_on_signals
 from twinrun.text import printable
 from twinrun_service.cli import fix
 from twinrun_service.cli.bisect import bisect
@@ -46,10 +46,7 @@ app.command()(listen)
 
 
 def main() -> None:
-    # A CI job is cancelled with SIGTERM and a closed terminal sends SIGHUP; both clean up as Ctrl-C does.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    interrupt_on_signals()
     try:
         app()
     except TwinrunError as error:

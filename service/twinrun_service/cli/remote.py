@@ -14,6 +14,7 @@ from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.reports import terminal
 from twinrun.results import RunResult
 from twinrun.runs.workplace import Progress
+from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.cli.output import print_json, print_text, stdout
 from twinrun_service.cli.progress import console_progress
 from twinrun_service.orders import BisectOrder, Serving, Submission
@@ -116,6 +117,7 @@ def _call(
 ) -> httpx2.Response:
     deadline = time.monotonic() + patience_s
     while True:
+        heed_interrupt()
         try:
             reply = client.request(method, path, **options)
             if reply.is_success and (

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import NodeFault
+from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.cli.output import stderr
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def worker(
         start_worker(alive_file)
         stderr.print("Waiting for runs")
         while True:
+            heed_interrupt()
             signal.pause()
 
 

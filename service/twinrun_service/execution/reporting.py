@@ -8,6 +8,7 @@ from contextlib import suppress
 from sqlalchemy.exc import SQLAlchemyError
 
 from twinrun.runs.workplace import Progress
+from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.errors import Superseded
 from twinrun_service.store.claims import Claim
 
@@ -33,6 +34,7 @@ class Reporter:
         self.heed()
 
     def heed(self) -> None:
+        heed_interrupt()
         if self._stopping and self._stopping.is_set():
             raise Superseded
         if self.claim is None or time.monotonic() - self._asked_at < _EVERY_S:

@@ -182,7 +182,7 @@ def main() -> None:
         (checkpoint / "config.json").write_text("{}")
         engine = stack.enter_context(closing(docker.from_env()))
         image = installs.make_image(engine, f"twinrun-soak:{secrets.token_hex(4)}", "LABEL soak=1")
-        stack.callback(engine.images.remove, image)
+        stack.callback(installs.remove_image, engine, image)
         postgres = Postgres(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres.start()
         stack.callback(postgres.stop)

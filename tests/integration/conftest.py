@@ -34,12 +34,8 @@ def standin_venv(tmp_path_factory):
 @pytest.fixture(scope="session")
 def standin_image(engine):
     tag = installs.make_image(engine, f"twinrun-test:{secrets.token_hex(4)}", 'ENTRYPOINT ["false"]')
-    base = engine.images.get(tag).id
     yield tag
-    for image in engine.images.list("twinrun-patched"):
-        if image.attrs.get("Parent") == base:
-            engine.images.remove(image.id, force=True)
-    engine.images.remove(tag)
+    installs.remove_image(engine, tag)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.standin.installs import HARMLESS, LOSES_A_TENTH, MENDS_LOADING, make_image, write_diff
+from tests.standin.installs import (
+    HARMLESS,
+    LOSES_A_TENTH,
+    MENDS_LOADING,
+    make_image,
+    remove_image,
+    write_diff,
+)
 
 pytestmark = pytest.mark.docker
 
@@ -21,7 +28,7 @@ def containers(engine, standin_image):
 
     def listed(**filters):
         return engine.containers.list(
-            all=True, filters={"ancestor": standin_image, **filters}, ignore_removed=True
+            all=True, filters={"label": f"standin={standin_image}", **filters}, ignore_removed=True
         )
 
     yield listed
@@ -148,9 +155,8 @@ def test_an_image_that_does_not_run_as_root_and_a_checkpoint_of_links(bench, eng
     bench.set(runtime="docker")
     try:
         after = bench.target(reads, image=tag, model=str(tmp_path / "snapshot")).arms.after
-        engine.images.remove(after.image_digest)
     finally:
-        engine.images.remove(tag)
+        remove_image(engine, tag)
     assert after.kernels == ["User1000Read12"]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import eventually
 from tests.records import a_run
-from tests.standin.installs import MENDS_LOADING, write_diff
+from tests.standin.installs import MENDS_LOADING, remove_image, write_diff
 from twinrun_service.nightly.findings import Check, Night, finding_of
 from twinrun_service.nightly.nights import start_due_nights
 from twinrun_service.nightly.notices import notice
@@ -150,8 +150,5 @@ def test_nights_on_a_moving_image(docker_service, engine, webhook):
         assert night("proving", 'STANDIN_DIE="the old bug"') == [("still_needed", False)]
         assert "a-secret-path" not in server.log.read_text()
     finally:
-        for image in engine.images.list("twinrun-patched"):
-            if image.attrs.get("Parent") in made:
-                engine.images.remove(image.id, force=True, noprune=True)
         for image in made:
-            engine.images.remove(image, force=True)
+            remove_image(engine, image)

@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from tests.standin import omni
+from tests.standin import installs, omni
 from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.docker
@@ -15,12 +15,8 @@ CURE = "edits: [{file: vllm_omni/talker.py, in: talk, find: 'if decay_s is not N
 @pytest.fixture(scope="module")
 def image(engine):
     tag = omni.make_image(engine, f"twinrun-test:{secrets.token_hex(4)}")
-    base = engine.images.get(tag).id
     yield tag
-    for patched in engine.images.list("twinrun-patched"):
-        if patched.attrs.get("Parent") == base:
-            engine.images.remove(patched.id, force=True)
-    engine.images.remove(tag)
+    installs.remove_image(engine, tag)
 
 
 @pytest.fixture

@@ -26,13 +26,21 @@ def make_venv(folder):
 
 def make_image(engine, tag, changes):
     files = {f"{host.VENV}/{path}": content for path, content in _files(f"{host.VENV}/bin/python").items()}
-    container = engine.containers.create(python_image(engine))
+    container = engine.containers.create(python_image(engine), labels={"standin": tag})
     try:
         container.put_archive("/", tar_stream(files))
         container.commit(*tag.split(":"), changes=changes)
     finally:
         container.remove(force=True)
     return tag
+
+
+def remove_image(engine, name):
+    """And those that were patched from it, which inherit its label."""
+    label = f"standin={engine.images.get(name).labels['standin']}"
+    for patched in engine.api.images("twinrun-patched", quiet=True, filters={"label": label}):
+        engine.images.remove(patched, force=True, noprune=True)
+    engine.images.remove(name, force=True)
 
 
 def write_diff(path, *edits):

@@ -59,7 +59,7 @@ def make_image(engine, tag):
         files |= tree(installed / name, f"{site}/{name}", without=["tests"])
     files[f"{site}/vllm/__init__.py"] = b""
     files[f"{host.VENV}/bin/vllm"] = b"#!/usr/bin/env python3\nfrom vllm_omni.cli import main\nmain()\n"
-    container = engine.containers.create(python_image(engine))
+    container = engine.containers.create(python_image(engine), labels={"standin": tag})
     try:
         container.put_archive("/", tar_stream(files))
         container.commit(*tag.split(":"))

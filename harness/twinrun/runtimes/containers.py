@@ -33,7 +33,7 @@ def containers_on(node: Node) -> list[Listed]:
     """Running or not."""
     with closing(connect(node, ANSWER_TIMEOUT_S)) as engine, engine_faults("list its containers"):
         found = engine.api.containers(all=True, filters={"label": LABEL})
-    # A patched image has the labels too, but empty, and so has whatever somebody else starts from it.
+    # A committed image has the labels too, but empty, and so has whatever somebody else starts from it.
     return [
         Listed(each["Id"], each["Labels"][LABEL], each["Labels"].get(OWNER_LABEL, ""))
         for each in found
@@ -69,10 +69,14 @@ def job_container(
 
 
 def events_of(container: Container) -> list[Event]:
-    chunks, _ = container.get_archive(f"/{jobs.FOLDER}/{jobs.EVENTS}")
+    return jobs.read_events(job_file(container, jobs.EVENTS))
+
+
+def job_file(container: Container, name: str) -> bytes:
+    chunks, _ = container.get_archive(f"/{jobs.FOLDER}/{name}")
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
-        file = archive.extractfile(jobs.EVENTS)
-        return jobs.read_events(file.read() if file else b"")
+        file = archive.extractfile(name)
+        return file.read() if file else b""
 
 
 def _remove(container: Container) -> None:

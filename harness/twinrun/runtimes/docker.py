@@ -18,7 +18,7 @@ from docker.types import DeviceRequest, Mount
 
 from twinrun.gpus import Gpu, find_gpus, wait_until_freed
 from twinrun.nodes import LOCAL, Node
-from twinrun.runtimes import containers, jobs, mounts
+from twinrun.runtimes import containers, jobs, layers, mounts
 from twinrun.runtimes.base import Build, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.engines import NodeApi, connect, engine_faults
@@ -90,20 +90,15 @@ class DockerRuntime:
     def patched(self, stock: Build, files: Files) -> Build:
         job = jobs.rewrite(files)
         version = hashlib.sha256(str(stock.digest).encode() + job["job.json"]).hexdigest()[:24]
+        name = f"{PATCHED}:{version}"
         with engine_faults(f"patch the image {stock.name}"):
             try:
-                image = self._engine.images.get(f"{PATCHED}:{version}")
+                image = self._engine.images.get(name)
             except ImageNotFound:
                 self._say(f"Building a patched image of {stock.name}")
-                base = self._engine.images.get(str(stock.digest)).attrs["Config"]
-                changes = [
-                    f"USER {base.get('User') or 'root'}",
-                    f"ENTRYPOINT {json.dumps(base.get('Entrypoint') or ['python3'])}",
-                    f"CMD {json.dumps(base.get('Cmd') or [])}",
-                    *(f'LABEL {label}=""' for label in self._labels),
-                ]
+                base = self._engine.images.get(str(stock.digest))
                 with self._finished_job(stock, job, user="0") as container:
-                    image = container.commit(PATCHED, version, changes="\n".join(changes))
+                    image = layers.image_of(self._engine, container, base, name, self._labels)
         return replace(stock, name=f"{stock.name} + patch", digest=image.id, files={**stock.files, **files})
 
     @contextmanager

@@ -13,6 +13,7 @@ from twinrun.runtimes.base import Build, Event, Files, Launch
 FOLDER = "twinrun-job"
 AGENT = "agent.py"
 EVENTS = "events.jsonl"
+LAYER = "layer.tar"
 
 _INSIDE = Path(__file__).parent / "inside"
 _CHANNELS = "channels.py"

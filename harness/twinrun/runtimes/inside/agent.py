@@ -12,6 +12,7 @@ import re
 import shutil
 import sys
 import sysconfig
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,7 @@ def survey(job: dict[str, Any]) -> None:
 
 
 def rewrite(job: dict[str, Any]) -> None:
+    touched = []
     for path, data in job["files"].items():
         file = locate(path)
         if file is None:
@@ -107,6 +109,8 @@ def rewrite(job: dict[str, Any]) -> None:
         # Bytecode that is not checked against its source would hide the patch.
         for stale in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
             stale.unlink()
+            touched.append(stale)
+        touched.append(file)
         mode = file.stat().st_mode if file.exists() else 0o644
         # Never written in place: a shadow copy shares its unchanged files with the installation.
         file.unlink(missing_ok=True)
@@ -114,6 +118,18 @@ def rewrite(job: dict[str, Any]) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(base64.b64decode(data))
             file.chmod(mode)
+    write_layer({file.parent.resolve() / file.name for file in touched})
+
+
+def write_layer(files: set[Path]) -> None:
+    """An image's layer gives each folder its owner and mode anew, and marks a file that has gone."""
+    folders = {folder for file in files for folder in file.parents if folder.name}
+    with tarfile.open(HERE / "layer.tar", "w") as layer:
+        for path in sorted(files | folders):
+            if path.exists():
+                layer.add(path, recursive=False)
+            elif path.parent.exists():
+                layer.addfile(tarfile.TarInfo(str(path.with_name(f".wh.{path.name}")).lstrip("/")))
 
 
 def vllm_command() -> list[str]:

@@ -12,13 +12,14 @@ _interrupted = False
 
 
 def interrupt_on_signals() -> None:
+    sys.unraisablehook = _report_unless_interrupt
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
 
 
 def heed_interrupt() -> None:
-    """Python drops what is raised in a finalizer, such as an HTTP reply's, so waits ask for it again."""
+    """Python drops what is raised in a finalizer, so waits ask for it again."""
     cleaning_up = isinstance(sys.exception(), KeyboardInterrupt)
     if _interrupted and not cleaning_up and threading.current_thread() is threading.main_thread():
         raise KeyboardInterrupt
@@ -44,3 +45,8 @@ def _interrupt(*_: object) -> None:
     global _interrupted
     _interrupted = True
     raise KeyboardInterrupt
+
+
+def _report_unless_interrupt(dropped: "sys.UnraisableHookArgs") -> None:
+    if dropped.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(dropped)

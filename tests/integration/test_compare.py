@@ -165,7 +165,13 @@ def test_rows_may_come_in_any_order_and_files_under_any_name(before, after, tmp_
     for arm in (before, after):
         arm.edit_lines(lambda lines: random.Random(0).sample(lines[::-1], len(lines)))
         arm.results.unlink()
-    assert run(before.words.rename(tmp_path / "a.jsonl"), after.words).deltas == expected
+    renamed = before.words.rename(tmp_path / "a.jsonl")
+    assert run(renamed, after.words).deltas == expected
+    assert run(renamed, after.words.rename(tmp_path / "samples_words.jsonl")).deltas == expected
+    renamed = renamed.rename(tmp_path / "samples_words_stock.jsonl")
+    assert [delta.delta for delta in run(renamed, tmp_path / "samples_words.jsonl").deltas] == [
+        delta.delta for delta in expected
+    ]
 
 
 def test_the_newest_run_counts_unless_all_are_asked_for(before, after):

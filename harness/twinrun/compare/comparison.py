@@ -62,10 +62,13 @@ def compare(
 
 def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outputs, Outputs]:
     first, second = _wanted(before, wanted), _wanted(after, wanted)
-    for unnamed, named in ((first, second), (second, first)):
-        if list(unnamed) == [UNNAMED] and len(named) == 1:
-            task = next(iter(named))
-            unnamed[task] = [replace(output, task=task) for output in unnamed.pop(UNNAMED)]
+    for path, renamed, other in ((after, second, first), (before, first, second)):
+        outputs = [output for runs in renamed.values() for output in runs]
+        # lm-eval stamps its files. Whether a renamed one has the other's task shows in its questions.
+        if path.is_file() and outputs[0].has_samples and not outputs[0].stamp and len(other) == 1:
+            task = outputs[0].task if UNNAMED in other else next(iter(other))
+            renamed.clear()
+            renamed[task] = [replace(outputs[0], task=task)]
     if first.keys() != second.keys():
         only = [
             f"only {path} has {', '.join(sorted(extra))}"

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from twinrun.errors import BadInput
+from twinrun.targets import NAME_PATTERN, VARIABLE_PATTERN
 from twinrun.text import MIB, read_text
 
 MAX_BYTES = MIB
@@ -19,6 +20,10 @@ MAX_DEPTH = 32
 # Counted with aliases expanded, since a few lines of them can stand for billions of values.
 MAX_VALUES = 100_000
 _PROBLEMS_SHOWN = 20
+_IN_WORDS = {
+    NAME_PATTERN: "must start with a letter, a digit or `_`, and go on with those or `.`, `+` and `-`",
+    VARIABLE_PATTERN: "a variable's name has only ASCII letters, digits and `_`, and starts with no digit",
+}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -123,6 +128,8 @@ def _describe(problem: ErrorDetails, known: set[str]) -> str:
         message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key"
     elif problem["type"] == "string_type" and isinstance(problem["input"], int | float | date | time):
         message += "; put it in quotes"
+    elif problem["type"] == "string_pattern_mismatch":
+        message = _IN_WORDS.get(problem["ctx"]["pattern"], message)
     elif problem["type"] == "missing":
         message = "is required"
     return f"{field.removeprefix('.')}: {message}" if field else message

@@ -11,6 +11,8 @@ from twinrun.values import Value, repeated
 
 AUDIO_SUITES = ("speech", "transcription")
 DEFAULT_SUITES = ("gsm8k", "logprobs")
+NAME_PATTERN = r"^\w[\w.+-]*$"
+VARIABLE_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]*$"
 
 
 def is_endpoint(image: str) -> bool:
@@ -26,9 +28,9 @@ def _split(value: object) -> object:
 
 
 Arguments = Annotated[list[str], BeforeValidator(_split)]
-Environment = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str]
+Environment = dict[Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)], str]
 # Names become parts of file names.
-Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$", max_length=100)]
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=100)]
 Text = Annotated[str, StringConstraints(min_length=1)]
 Language = Annotated[str, StringConstraints(pattern=r"^[a-z]{2,3}$")]
 

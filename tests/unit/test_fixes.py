@@ -58,11 +58,13 @@ def test_a_file_as_people_save_it(load, saved):
             "`floor` means nothing to the suite `logprobs`",
         ),
         (FIX.replace("}' ", "} "), r"targets\[0\]\.args: No closing quotation"),
+        (FIX.replace("FLAG", "1FLAG"), "1FLAG.*a variable's name has only ASCII letters"),
+        (FIX.replace("name: ", "name: two "), r"targets\[0\]\.name: must start with a letter"),
         ("- a list", "must hold keys and values"),
         ("a: " + "[" * 5000, "over the limit"),
         (BOMB, "over the limit"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_bad_fix_names_the_file_and_the_field(load, text, said):
     with pytest.raises(BadInput, match=rf"fix\.yaml.*{said}"):

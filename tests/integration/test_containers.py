@@ -18,6 +18,9 @@ from tests.standin.installs import (
     remove_image,
     write_diff,
 )
+from twinrun.errors import NodeFault
+from twinrun.nodes import LOCAL
+from twinrun.runtimes.errands import Errands
 
 pytestmark = pytest.mark.docker
 
@@ -158,6 +161,15 @@ def test_an_image_that_does_not_run_as_root_and_a_checkpoint_of_links(bench, eng
     finally:
         remove_image(engine, tag)
     assert after.kernels == ["User1000Read12"]
+
+
+def test_a_helper_container_that_ends_without_a_word_is_still_explained(engine, standin_image):
+    job = {"agent.py": b"raise SystemExit(137)"}
+    with (
+        pytest.raises(NodeFault, match="status 137"),
+        Errands(engine, LOCAL, {}).finished(standin_image, "it", job),
+    ):
+        pass
 
 
 def test_an_image_that_cannot_be_had(twinrun, engine, empty_checkpoint):

@@ -69,7 +69,8 @@ class Errands:
                 if "executable file not found" in str(error.explanation):
                     raise BadInput(f"The image {name} has no python3, and so no vLLM.") from error
                 raise
-            if container.wait()["StatusCode"]:
+            if code := container.wait()["StatusCode"]:
                 said = container.logs(tail=1).decode(errors="replace").strip()
+                said = said or f"its container ended with status {code} and no message, as a killed one does."
                 raise NodeFault(f"twinrun cannot work inside {name}: {said}")
             yield container

@@ -177,6 +177,8 @@ class _RunningProcess:
         return code if code is None or code >= 0 else 128 - code
 
     def log(self) -> str:
+        if self.exit_code() is not None and not shutil.disk_usage(self._log).free:
+            raise NodeFault(f"The disk of {self._log} is full, so the log may lack why the server ended.")
         return self._log.read_text(errors="replace")
 
     def events(self) -> list[Event]:

@@ -32,6 +32,7 @@ class RunningContainer:
         container.reload()
         self.url = relay.url if relay else _address(node, container)
         log.touch()
+        self._log_is_cut = False
         stream = container.logs(stream=True, follow=True)
         self._copier = threading.Thread(target=self._copy, args=[stream], daemon=True)
         self._copier.start()
@@ -53,6 +54,8 @@ class RunningContainer:
     def log(self) -> str:
         if self.exit_code() is not None:
             self._copier.join(_LOG_FLUSH_S)
+        if self._log_is_cut:
+            return self._from_the_engine()
         if self._node.url and not self._copier.is_alive():
             self._catch_up()
         return self._log.read_text(errors="replace")
@@ -70,7 +73,18 @@ class RunningContainer:
     def _copy(self, stream: Iterator[bytes]) -> None:
         with self._log.open("ab", buffering=0) as file, suppress(NodeFault), engine_faults("pass on a log"):
             for chunk in stream:
-                file.write(chunk)
+                try:
+                    self._log_is_cut = self._log_is_cut or file.write(chunk) != len(chunk)
+                except OSError:
+                    self._log_is_cut = True
+
+    def _from_the_engine(self) -> str:
+        """A full disk may cost the stored log, but a failure is never judged by half of it."""
+        with engine_faults("pass on a log"):
+            whole: bytes = self._container.logs()
+        with suppress(OSError), self._log.open("r+b") as file:
+            file.write(whole)
+        return whole.decode(errors="replace")
 
     def _catch_up(self) -> None:
         """A stream that the network cut ends just as a whole one does, and a crash is named last."""

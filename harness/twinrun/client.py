@@ -81,6 +81,7 @@ class Client:
         http = openai.DefaultHttpxClient(
             trust_env=not _is_loopback(self.url),
             follow_redirects=False,
+            event_hooks={"response": [self._drop_if_closed]},
             # The default pool would quietly cap the concurrency that a suite asks for.
             limits=type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=None, keepalive_expiry=2.0),
         )
@@ -184,6 +185,11 @@ class Client:
             return read(reply)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise RequestFailed(f"{path} gave a reply unlike vLLM's: {self.brief(reply)}") from error
+
+    def _drop_if_closed(self, _: object) -> None:
+        """Closing the pool misses a connection that is just opening. Leaving its reply unread closes it."""
+        if self._closed.is_set():
+            raise RequestFailed("The request was abandoned")
 
     def _notice_a_hang(self) -> None:
         """Waiting out every retry of every request to a hung server would take hours."""

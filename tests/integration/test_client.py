@@ -1,3 +1,6 @@
+import socket
+from contextlib import suppress
+
 import pytest
 
 from tests import standin
@@ -74,3 +77,18 @@ def test_loads_fails_without_the_model_or_a_completion(faults, said):
         failure = loads.failure(list(loads.ask(client, loads.questions)))
     assert failure.kind == "failed_requests"
     assert said in failure.diagnosis.line
+
+
+def test_a_connection_that_opens_while_the_client_closes_is_closed_too(monkeypatch):
+    create, opened = socket.create_connection, []
+
+    def overtaken(*args, **options):
+        client.close()
+        opened.append(create(*args, **options))
+        return opened[-1]
+
+    monkeypatch.setattr(socket, "create_connection", overtaken)
+    with standin.serve() as server, connect(server) as client:
+        with suppress(RequestFailed):
+            client.models()
+        assert [each.fileno() for each in opened] == [-1]

@@ -11,13 +11,13 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
+from twinrun.checkpoints import CONFIGS
 from twinrun.errors import BadInput, Unreachable
 
 _DOWNLOADS_AT_ONCE = 8
 # The client's own default is to wait for ever.
 _LISTING_TIMEOUT_S = 30
 _SHARD = re.compile(r"(.*)-\d+-of-(\d+)(\.\w+)")
-_CONFIGS = ("config.json", "params.json")
 _NEVER_SERVED = ("onnx/*", "original/*", "runs/*", "*.onnx", "*.h5", "*.msgpack", "*.ot", "*.tflite")
 _OTHER_WEIGHTS = ("*.bin", "*.pth", "*.gguf")
 
@@ -53,7 +53,7 @@ def _download(name: str, revision: str | None, say: Callable[[str], None]) -> Pa
     # File by file, since hub mirrors often lack the tree listing that `snapshot_download` needs.
     about = huggingface_hub.model_info(name, revision=revision, timeout=_LISTING_TIMEOUT_S)
     listed = [file.rfilename for file in about.siblings or []]
-    config = next((file for file in _CONFIGS if file in listed), None)
+    config = next((file for file in CONFIGS if file in listed), None)
     if config is None:
         raise BadInput(f"{name} has no config.json, so it is not a checkpoint that vLLM can serve.")
     unwanted = _NEVER_SERVED + (_OTHER_WEIGHTS if any(f.endswith(".safetensors") for f in listed) else ())
@@ -71,7 +71,7 @@ def _download(name: str, revision: str | None, say: Callable[[str], None]) -> Pa
 
 
 def _cached(name: str, revision: str | None, cause: Exception, say: Callable[[str], None]) -> Path:
-    configs = (huggingface_hub.try_to_load_from_cache(name, file, revision=revision) for file in _CONFIGS)
+    configs = (huggingface_hub.try_to_load_from_cache(name, file, revision=revision) for file in CONFIGS)
     folder = next((Path(config).parent for config in configs if isinstance(config, str)), None)
     if folder is None or not _has_its_weights(folder):
         reason = str(cause).partition("\n")[0]

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from twinrun.errors import BadInput
-
-HIDDEN = "***"
+from twinrun.redaction import HIDDEN as HIDDEN
+from twinrun.redaction import without_secrets as without_secrets
 
 _OURS = ("--host", "--port", "--uds", "--api-key", "--ssl-keyfile", "--ssl-certfile")
 _GIVEN_APART = {"--model": "--model", "--revision": "--revision", "--hf-token": "the variable HF_TOKEN"}
@@ -38,8 +38,6 @@ _OTHER_FILES = (
 _FLAG = re.compile(r"--?[A-Za-z]")
 # A path, a settings file, or the draft model in a setting that is given as JSON or with dots.
 _OTHER_FILE = re.compile(r"""(^|["'=])(/|\.\.?/|~/)|\.(ya?ml|json|jinja|py)\b|[."']model($|["'])""")
-_SECRET = re.compile(r"(^|_)(TOKEN|KEY|APIKEY|SECRET|PASSWORD|CREDENTIALS?)($|_)", re.IGNORECASE)
-_USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def on_one_line(text: str) -> str:
@@ -98,13 +96,6 @@ def name_other_files(args: Sequence[str], env: Mapping[str, str]) -> bool:
         if any(_OTHER_FILE.search(word) for word in (words[0].partition("=")[0], *values)):
             return True
     return any(map(_OTHER_FILE.search, env.values()))
-
-
-def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: HIDDEN if _SECRET.search(name) else _USER_IN_URL.sub(f"{HIDDEN}@", value)
-        for name, value in env.items()
-    }
 
 
 def _options(args: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:

@@ -135,6 +135,7 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
         endpoint_api_key=_revealed(settings.endpoint_api_key),
         whisper=settings.whisper,
         heed=heed,
+        pass_env=settings.pass_env,
     )
 
 

@@ -57,6 +57,7 @@ class Settings(BaseSettings):
     start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
     request_timeout: float = Field(600, gt=0, le=_WEEK_S)
     endpoint_api_key: SecretStr | None = None
+    pass_env: list[str] = []
     margin: float = Field(0.01, gt=0, lt=1)
     alpha: float = Field(0.012, gt=0, lt=0.5)
     max_passes: int = Field(8, ge=1, le=64)

@@ -1,12 +1,13 @@
 """Start one arm, hand it to its questions, and keep an account of every start."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from twinrun import proof, server_args
+from twinrun import proof, redaction, server_args
 from twinrun.artifacts import make_way, share
 from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
@@ -163,8 +164,8 @@ class Arm:
             commit=build.commit,
             model=plan.model,
             revision=checkpoint.revision if checkpoint else None,
-            args=plan.args,
-            env=server_args.without_secrets(plan.env),
+            args=redaction.args_without_secrets(plan.args),
+            env=redaction.without_secrets(plan.env),
             gpus=self._gpus,
             vllm_version=self._version,
             kernels=self._kernels,
@@ -227,6 +228,8 @@ class Arm:
             gpus=self._gpus,
             probe=probe.script if probe else None,
             watch=proof.watch_list(self._target.changes),
+            passed_on={name: os.environ[name] for name in self._workplace.pass_env if name in os.environ},
+            start_timeout=self._workplace.start_timeout,
         )
         with self._stopwatch("waiting"):
             self._runtime.wait_until_freed(launch.gpus)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from twinrun import proof, server_args
+from twinrun import proof, redaction
 from twinrun.deltas import Delta
 from twinrun.errors import Inconclusive, PatchNotApplied
 from twinrun.failures import BREAKDOWNS
@@ -92,7 +92,7 @@ class Runner:
         share = _weight(suite) / sum(map(_weight, suites)) if _weight(suite) else 1
         rule, primary = self.workplace.rule, [metric for metric in suite.metrics if metric.primary]
         margin = next((metric.margin for metric in primary if metric.margin), rule.margin)
-        return rule.model_copy(update={"alpha": rule.alpha * share, "margin": margin}).shared(len(primary))
+        return rule.model_copy(update={"margin": margin}).part(share).shared(len(primary))
 
     def run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
         """Goes on from whatever the archive holds of this target."""
@@ -211,7 +211,10 @@ def _arm_results(arms: Mapping[Role, Arm]) -> Arms:
 def not_run(target: Unprepared) -> TargetResult:
     arms = {
         role: ArmResult(
-            image=arm.image, model=arm.model, args=arm.args, env=server_args.without_secrets(arm.env)
+            image=arm.image,
+            model=arm.model,
+            args=redaction.args_without_secrets(arm.args),
+            env=redaction.without_secrets(arm.env),
         )
         for role, arm in target.plan.arms.items()
     }

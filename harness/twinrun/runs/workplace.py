@@ -30,6 +30,7 @@ class Workplace:
     heed: Callable[[], None] = lambda: None
     """Called often. It raises, with no `Exception`, when the run has to stop."""
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    pass_env: Sequence[str] = ()
 
 
 class Progress(Protocol):

@@ -50,6 +50,9 @@ class Launch:
     """A script to run in place of the server."""
     watch: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The files to read back, each with the functions to watch."""
+    passed_on: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Variables of twinrun's own that the user wants the arm to have."""
+    start_timeout: float | None = None
 
 
 class Running(Protocol):

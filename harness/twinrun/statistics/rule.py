@@ -17,6 +17,10 @@ class Rule(Value):
     min_passes: int = Field(default=1, ge=1)
     """What `after` is asked however soon the test decides, to draw out a failure that comes late."""
 
+    def part(self, share: float) -> Self:
+        """The rule for a test that gets this share of the run's `alpha`."""
+        return self.model_copy(update={"alpha": self.alpha * share})
+
     def shared(self, tests: int) -> Self:
         """The rule for each of a run's deciding tests, so that together they keep to `alpha`."""
-        return self.model_copy(update={"alpha": self.alpha / max(tests, 1)})
+        return self.part(1 / max(tests, 1))

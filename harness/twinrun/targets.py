@@ -160,6 +160,8 @@ class Target(Value):
     """A small version of the real target, which needs no GPU and runs only when asked for."""
     inspect: bool = True
     """Whether a checkpoint with problems is refused before it is served."""
+    require_all: bool = False
+    """Whether a changed function that did not run keeps the patch from passing."""
     before: Override = Override()
     after: Override = Override()
     reference: Reference | None = None

@@ -109,6 +109,7 @@ class Submission(Serving):
     after: Text | Override = Override()
     """An image or a server's URL, or all that this arm does differently."""
     null: bool = False
+    require_all: bool = False
 
     @classmethod
     def of(cls, request: Request, rule: RuleOptions) -> Self:

@@ -130,6 +130,7 @@ def _with_data(target: Target, fix: Fix | None) -> Target:
 
 def _adjusted(target: Target, request: Request) -> Target:
     changes: dict[str, object] = {"inspect": target.inspect and request.inspect}
+    changes["require_all"] = target.require_all or request.require_all
     if request.null:
         changes |= {"expect": None, "reference": None}
     needs = {} if request.gpus == 0 else target.hardware.model_dump()

@@ -59,6 +59,8 @@ class Request(Value):
     null: bool = False
     fresh: bool = False
     """Start stock even where its answers are stored."""
+    require_all: bool = False
+    """Pass no patch while one of its changed functions did not run."""
     suites: list[Text] = Field(default_factory=list)
     protocol: Protocol = Protocol()
     gpus: int | None = Field(None, ge=0)
@@ -81,7 +83,7 @@ class Request(Value):
             *_flag("suite", self.suites),
             *_flag("env", _pairs(self.env)),
         ]
-        for name in ("local", "null", "fresh"):
+        for name in ("local", "null", "fresh", "require_all"):
             words += _flag(name, getattr(self, name) or None)
         words += _flag("inspect", None if self.inspect else False)
         for side, override in (("before", self.before), ("after", self.after)):

@@ -11,7 +11,7 @@ from statsmodels.emplike.descriptive import DescStatUV
 from statsmodels.stats import proportion
 
 from twinrun.deltas import Metric
-from twinrun.statistics import Rule, Total, flip_rate, paired, unpaired, unstable
+from twinrun.statistics import Rule, Total, flip_rate, more_often, paired, unpaired, unstable
 
 ACCURACY = Metric(name="acc", primary=True)
 ERRORS = Metric(name="errors", primary=True, higher_is_better=False)
@@ -248,3 +248,21 @@ def test_flips_are_counted_among_questions_answered_both_times():
     passes = [{"a": 1, "b": 1, "c": 0}, {"a": 1, "b": 0}, {"c": 1, "d": 0}]
     assert (flip_rate(*passes[:2]), flip_rate(*passes[1:])) == (0.5, None)
     assert unstable(passes) == {"b", "c"}
+
+
+@pytest.mark.parametrize(
+    "counts", [(7, 1326, 0, 1319), (3, 40, 2, 900), (0, 5, 4, 9), (2100, 21_000, 2000, 20_900)]
+)
+def test_counts_are_compared_by_fishers_exact_test(counts):
+    count, tries, other, other_tries = counts
+    cells = [[count, tries - count], [other, other_tries - other]]
+    chance = stats.fisher_exact(cells, alternative="greater").pvalue
+    assert more_often(*counts, alpha=chance * 1.0001)
+    assert not more_often(*counts, alpha=chance * 0.9999)
+
+
+@pytest.mark.parametrize(
+    ("counts", "more"), [((10, 52, 0, 42), True), ((5, 1324, 2, 1321), False), ((0, 0, 0, 0), False)]
+)
+def test_every_fifth_on_one_arm_is_more_often_and_a_few_on_both_is_not(counts, more):
+    assert more_often(*counts, alpha=RULE.alpha) is more

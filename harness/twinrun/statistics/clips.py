@@ -1,10 +1,11 @@
 """Exact tests on how many of an arm's clips are damaged. The clip is the unit."""
 
 import itertools
-import math
 from dataclasses import dataclass
 
 from scipy import special
+
+from twinrun.statistics.counts import more_often
 
 CLIPS = 32
 """An arm's clips, unless the suite has a `limit`."""
@@ -27,18 +28,13 @@ def decays(arm: Tally, other: Tally | None = None, *, false_alarm_rate: float, a
     """
     if arm.damaged < 2 or special.bdtrc(arm.damaged - 1, arm.clips, false_alarm_rate) > _SHARE * alpha:
         return False
-    return other is None or _fisher(arm, other) <= _SHARE * alpha
+    return other is None or _exceeds(arm, other, alpha)
 
 
 def fewest(alpha: float) -> int:
     """The clips that an arm needs before even all against none can decide."""
-    return next(n for n in itertools.count(2) if _fisher(Tally(n, n), Tally(0, n)) <= _SHARE * alpha)
+    return next(n for n in itertools.count(2) if _exceeds(Tally(n, n), Tally(0, n), alpha))
 
 
-def _fisher(arm: Tally, other: Tally) -> float:
-    """The chance that this many of all the damaged clips, or more, fall to the arm."""
-    total = arm.damaged + other.damaged
-    ways = (
-        math.comb(arm.clips, k) * math.comb(other.clips, total - k) for k in range(arm.damaged, total + 1)
-    )
-    return sum(ways) / math.comb(arm.clips + other.clips, total)
+def _exceeds(arm: Tally, other: Tally, alpha: float) -> bool:
+    return more_often(arm.damaged, arm.clips, other.damaged, other.clips, alpha=_SHARE * alpha)

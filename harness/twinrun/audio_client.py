@@ -2,13 +2,13 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from twinrun.client import Client, RequestFailed, Upload, as_text
+from twinrun.client import Client, Upload
+from twinrun.replies import NoAnswerError, as_text, choices_of, text_of, unless_given_up
 
 _CHAT = "/v1/chat/completions"
 
@@ -25,21 +25,19 @@ def read_aloud(client: Client, text: str, *, stream: bool, **settings: Any) -> S
     # With `stream` alone, 0.18 sends bytes and 0.30 events. With the format alone, 0.30 streams anyway.
     streaming = {"stream": True, "stream_format": "audio"} if stream else {}
     body = {**settings, **streaming, "input": text, "response_format": "wav"}
-    return client.post("/v1/audio/speech", body, lambda reply: Spoken(text, [reply]))
+    return client.post("/v1/audio/speech", body, lambda reply: Spoken(text, [_read_audio(reply)]))
 
 
 def answer_aloud(client: Client, prompt: str, *, stream: bool, **settings: Any) -> Spoken:
     messages = [{"role": "user", "content": prompt}]
     # The audio's own `transcript` is always empty.
     body = {**settings, "messages": messages, "modalities": ["text", "audio"], "stream": stream}
-    return client.post(_CHAT, body, partial(_read_stream, client) if stream else _read_whole)
+    return client.post(_CHAT, body, _read_stream if stream else _read_whole)
 
 
 def transcribe(client: Client, recording: Upload, **settings: Any) -> str:
     body = {**settings, "response_format": "json"}
-    return client.post(
-        "/v1/audio/transcriptions", body, lambda reply: as_text(json.loads(reply)["text"]) or "", recording
-    )
+    return client.post("/v1/audio/transcriptions", body, _read_transcript, recording)
 
 
 def transcribe_by_chat(client: Client, recording: Upload, instruction: str, **settings: Any) -> str:
@@ -50,35 +48,50 @@ def transcribe_by_chat(client: Client, recording: Upload, instruction: str, **se
     return client.chat([{"role": "user", "content": content}], modalities=["text"], **settings).text or ""
 
 
+def _read_audio(reply: bytes) -> bytes:
+    """No audio file starts as JSON does."""
+    if reply.startswith(b"{"):
+        with suppress(ValueError):
+            unless_given_up(json.loads(reply))
+    return reply
+
+
+def _read_transcript(reply: bytes) -> str:
+    return text_of(unless_given_up(json.loads(reply)).get("text"))
+
+
 def _read_whole(reply: bytes) -> Spoken:
     """0.18 gives the text and the audio a choice each, and 0.30 one choice with both."""
-    messages = [choice["message"] for choice in json.loads(reply)["choices"]]
+    messages = [choice["message"] for choice in choices_of(json.loads(reply))]
+    if all(message.get("content") is None and not message.get("audio") for message in messages):
+        raise NoAnswerError("with neither text nor audio")
     text = "".join(as_text(message.get("content")) or "" for message in messages)
     return Spoken(text, [_decoded(message["audio"]["data"]) for message in messages if message.get("audio")])
 
 
-def _read_stream(client: Client, reply: bytes) -> Spoken:
+def _read_stream(reply: bytes) -> Spoken:
     """`finish_reason` is no end: 0.18 puts one on every chunk of audio."""
     text, chunks = [], []
-    for event in _events(client, reply):
+    for event in _events(reply):
         for choice in event["choices"]:
             content = as_text(choice["delta"].get("content")) or ""
             if event.get("modality") == "audio":
                 chunks.append(_decoded(content))
             else:
                 text.append(content)
+    if not (text or chunks):
+        raise NoAnswerError("with neither text nor audio")
     return Spoken("".join(text), chunks)
 
 
-def _events(client: Client, reply: bytes) -> Iterator[Any]:
+def _events(reply: bytes) -> list[Any]:
     lines = [line.removeprefix(b"data:").strip() for line in reply.splitlines() if line.startswith(b"data:")]
     if b"[DONE]" not in lines:
-        raise RequestFailed(f"{_CHAT} ended its stream before [DONE], after {len(lines)} events")
-    for event in map(json.loads, lines[: lines.index(b"[DONE]")]):
-        if error := event.get("error"):
-            said = error.get("message", error) if isinstance(error, dict) else error
-            raise RequestFailed(f"{_CHAT} ended its stream with an error: {client.brief(said)}")
-        yield event
+        raise NoAnswerError(f"but ended its stream before [DONE], after {len(lines)} events")
+    try:
+        return [unless_given_up(json.loads(line)) for line in lines[: lines.index(b"[DONE]")]]
+    except NoAnswerError as error:
+        raise NoAnswerError(f"but ended its stream {error}") from error
 
 
 def _decoded(data: str) -> bytes:

@@ -23,5 +23,3 @@ class Sample(Value):
     detail: dict[str, JsonValue] = Field(default_factory=dict)
     """What else the suite keeps, such as the extracted answers or each token's log-probability."""
     error: str | None = None
-    failed_tries: int = 0
-    """How many of its requests' tries failed, whether or not a later one was answered."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from twinrun.errors import BadInput
+from twinrun.suites.asking import allow_open_files
 from twinrun.suites.base import Suite
 from twinrun.suites.gsm8k import gsm8k_available
 from twinrun.suites.loads import Loads
@@ -25,6 +26,7 @@ def build_suites(
     specs: Sequence[SuiteSpec], workplace: "Workplace", say: Callable[[str], None], *, on_gpus: bool = False
 ) -> list[Suite]:
     """The suites in the order of their specs, with data and prompts ready. `logprobs` gives three."""
+    allow_open_files()
     built: dict[int, list[Suite]] = {}
     # `logprobs` downloads nothing, so it goes last and finds GSM8K if a task has fetched it.
     for index, spec in sorted(enumerate(specs), key=lambda pair: pair[1].name == "logprobs"):

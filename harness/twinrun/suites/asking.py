@@ -2,12 +2,22 @@
 
 import itertools
 import queue
+import resource
 import threading
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+def allow_open_files() -> None:
+    """Each request in flight is an open file, and a few runs at once pass the usual limit of 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS names no hard limit, and refuses to go without one.
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def concurrently(

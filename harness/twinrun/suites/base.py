@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from pydantic import JsonValue
 
 from twinrun.client import Client
+from twinrun.collapse import Damage
 from twinrun.deltas import Metric
 from twinrun.failures import Failure
 from twinrun.samples import Sample
@@ -71,6 +72,12 @@ class Versioned(Protocol):
     @property
     def version(self) -> str:
         """A hash of what can change its samples and is not in its `protocol`."""
+
+
+@runtime_checkable
+class Proofreading(Protocol):
+    def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[Damage]:
+        """What the scores forgive in the text of the arms' first passes."""
 
 
 @runtime_checkable

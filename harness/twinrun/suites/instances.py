@@ -88,5 +88,7 @@ def _apart_from_reasoning(reply: Reply) -> Reply:
 
 def _cut(reply: Reply, stops: list[str]) -> Reply:
     text = reply.text or ""
-    ends = [text.index(stop) for stop in stops if stop in text]
-    return replace(reply, text=text[: min(ends)], finish_reason="stop") if ends else reply
+    if not (found := [stop for stop in stops if stop in text]):
+        return reply
+    first = min(found, key=text.index)
+    return replace(reply, text=text[: text.index(first)], finish_reason="stop", stop_string=first)

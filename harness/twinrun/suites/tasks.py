@@ -93,6 +93,9 @@ class TaskSuite:
     def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
         return collapse.judge(samples, baseline, chat=self.spec.chat)
 
+    def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[collapse.Damage]:
+        return collapse.damage(before, after)
+
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         was, now = (
             {s.question: hash(s.answer) for s in reversed(arm) if not s.error} for arm in (before, after)
@@ -195,7 +198,9 @@ class TaskSuite:
         symptoms = collapse.symptoms(reply, right=right, parsed=parsed, target=target)
         said = {"answer": reply.text, "reasoning": reply.reasoning, "finish_reason": reply.finish_reason}
         detail = {"target": target, "extracted": extracted, "symptoms": symptoms}
-        return asked.model_copy(update={**said, "scores": scores, "detail": detail})
+        sample = asked.model_copy(update={**said, "scores": scores, "detail": detail})
+        marks = collapse.marks(sample, reply.stop_string)
+        return sample.model_copy(update={"detail": detail | {"marks": marks}})
 
     def _score(
         self, question: _Question, responses: list[list[Any]]

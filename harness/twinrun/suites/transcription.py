@@ -71,6 +71,9 @@ class Transcription:
         hint = None if was else "Check that the transcripts belong to the recordings, and the `language`."
         return Failure(kind="collapsed", diagnosis=Diagnosis(cause="unknown", line=line, hint=hint))
 
+    def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[collapse.Damage]:
+        return collapse.damage(before, after)
+
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         both = {s.question for s in before if s.scores} & {s.question for s in after if s.scores}
         was, now = (_rates_by_position([s for s in arm if s.question in both]) for arm in (before, after))

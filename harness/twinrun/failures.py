@@ -21,6 +21,7 @@ DEATHS = ("did_not_start", "crashed")
 # Beside a sound arm, one fails in these ways only by being clearly worse.
 BREAKDOWNS = ("collapsed", "cut_off", "decayed")
 START_TIMEOUT = "start-timeout"
+HUNG = "hung"
 
 
 class Diagnosis(Value):

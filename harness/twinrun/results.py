@@ -19,7 +19,11 @@ Role = Literal["before", "after", "reference"]
 class ChangedFunction(Value):
     name: str
     entered: bool | None = None
-    """None where watching it could have disturbed compiled code."""
+    """None where only vLLM's warm-up reached it, or it is built by a compiler that cannot be watched."""
+    ran: bool | None = None
+    """In the patched arm, the same for any of its changed lines."""
+    lines_not_run: list[int] = Field(default_factory=list)
+    """Of the patched file: where each stretch of its changes begins that is not known to have run."""
 
 
 class PatchedFile(Value):
@@ -141,6 +145,8 @@ class TargetResult(Value):
     arms: Arms
     deltas: list[Delta] = Field(default_factory=list)
     suites: list[SuiteResult] = Field(default_factory=list)
+    not_run: list[str] = Field(default_factory=list)
+    """The changed functions, and the changed files without any, that are not known to have run."""
     doubts: list[str] = Field(default_factory=list)
     """Why an arm that did not fail may still be unsound."""
     notes: list[str] = Field(default_factory=list)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.standin import PACKAGE
-from tests.standin.installs import HARMLESS, MENDS_LOADING
+from tests.standin.installs import HARMLESS, NEVER_ENTERED, NEVER_IMPORTED
+from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +17,7 @@ import json
 from vllm import unused
 print(json.dumps({"metrics": {"scale": unused.scale()}}))
 """
+LOGPROBS = {"suites": ["logprobs"], "protocol": {"limit": 24}}
 DOUBLES = ("unused.py", "return 1.0", "return 2.0")
 
 
@@ -36,9 +38,41 @@ def test_each_arm_reads_back_its_own_hash_and_the_installation_is_untouched(benc
     assert list(bench.settings.cache.iterdir()) == []
 
 
-def test_code_that_may_be_compiled_is_watched_only_while_loading(bench):
-    assert entered(bench.target(HARMLESS, args="").arms.after) == {"answer": None}
-    assert entered(bench.target(MENDS_LOADING, args="").arms.after) == {"load": True}
+def test_a_server_that_is_not_eager_is_watched_too(bench):
+    assert entered(bench.target(HARMLESS, args="").arms.after) == {"answer": True}
+    target = bench.target(NEVER_ENTERED, args="", **LOGPROBS)
+    assert (target.verdict, target.not_run) == ("undecided", ["never_called"])
+
+
+def test_entering_a_function_does_not_run_its_changed_branch(bench):
+    branch = ("model.py", "right = not right", "right = False")
+    line = (PACKAGE / "model.py").read_text().splitlines().index("        right = not right") + 1
+    target = bench.target(branch, **LOGPROBS)
+    [function] = target.arms.after.patched_files[0].functions
+    assert (function.entered, function.ran, function.lines_not_run) == (True, False, [line])
+    assert (target.verdict, target.not_run) == ("undecided", ["answer"])
+    target = bench.target(
+        (*branch[:2], "right = not right\n    total += 0\n    if False:\n        pass"), **LOGPROBS
+    )
+    assert (target.verdict, target.not_run) == ("no_harm", [])
+    assert f"answer (line {line + 3})" in target.reason
+
+
+@pytest.mark.parametrize(("require_all", "verdict"), [(False, "no_harm"), (True, "undecided")])
+def test_what_did_not_run_is_named_and_may_be_required(bench, require_all, verdict):
+    edits = ("server.py", "time.sleep(self.faults.delay)", "time.sleep(+self.faults.delay)"), NEVER_ENTERED
+    run = bench.run(*edits, NEVER_IMPORTED, require_all=require_all, **LOGPROBS)
+    assert (run.verdict, run.targets[0].not_run) == (verdict, ["never_called", "scale"])
+    assert "never ran: never_called, scale." in run.targets[0].reason
+    assert ("--require-all" in run.command) is require_all
+
+
+def test_a_warm_up_on_made_up_input_proves_nothing(bench, tmp_path):
+    rehearsal = "from vllm import unused\ndef _dummy_sampler_run(): unused.scale()\n_dummy_sampler_run()"
+    (tmp_path / "sitecustomize.py").write_text(rehearsal)
+    target = bench.target(DOUBLES, env={"PYTHONPATH": str(tmp_path)}, **LOGPROBS)
+    assert (target.verdict, entered(target.arms.after)) == ("undecided", {"scale": None})
+    assert "warm-up" in target.reason
 
 
 def test_a_method_of_a_class_that_was_never_built_cannot_have_run(bench):
@@ -109,3 +143,38 @@ def test_a_probe_shows_stock_failing_and_the_patch_passing(bench):
 )
 def test_other_outcomes_of_a_probe(bench, options, verdict):
     assert probe(bench, **options).verdict == verdict
+
+
+TRACING = """
+import json, torch
+from vllm.utils import math_utils
+
+assert '"entered"' not in open(__file__.replace("probe.py", "events.jsonl")).read()
+
+def nodes_of(divide):
+    graphs = []
+    def backend(graph, inputs):
+        graphs.append([(node.op, str(node.target)) for node in graph.graph.nodes])
+        return graph
+    torch._dynamo.reset()
+    torch.compile(lambda x: x * divide(x, 2), backend=backend, fullgraph=True)(torch.arange(4))
+    return graphs
+
+unwatched = {}
+exec(open(math_utils.__file__).read(), unwatched)
+print(json.dumps({"metrics": {"same": int(nodes_of(math_utils.cdiv) == nodes_of(unwatched["cdiv"]))}}))
+"""
+
+
+@pytest.mark.vllm
+def test_a_traced_function_is_seen_and_its_graph_unchanged(bench, tmp_path):
+    bench.set(cache=Settings().cache)
+    edit = "{file: vllm/utils/math_utils.py, in: cdiv, find: -(a // -b), replace: (a + b - 1) // b}"
+    probe = "{name: probe, script: p.py, releases: {vllm: '>0'}, limits: {same: {min: 1}}}"
+    (tmp_path / "edits.yaml").write_text(f"edits: [{edit}]")
+    (tmp_path / "fix.yaml").write_text(
+        f"image: x\npatch: edits.yaml\ntargets: [{{name: t, suites: [{probe}]}}]"
+    )
+    (tmp_path / "p.py").write_text(TRACING)
+    target = bench.target(fix=str(tmp_path), image="local:vllm-0.29.0", env={"TORCH_COMPILE_DISABLE": "0"})
+    assert (target.verdict, entered(target.arms.after)) == ("no_harm", {"cdiv": True})

@@ -10,6 +10,7 @@ from twinrun.targets import Target
 
 CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "illegal memory access at 0x7f00"}}
 OTHER_CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "no attribute size"}}
+NO_FILE = {"failure": "did_not_start", "diagnosis": {"cause": "config", "line": "no such plugin"}}
 SLOW = {"failure": "did_not_start", "diagnosis": {"cause": "config", "signature": "start-timeout"}}
 
 
@@ -44,8 +45,14 @@ def test_the_reference_knows_which_way_is_better(higher_is_better, expected):
     assert verdict([CRASH, CRASH], [{}], against_reference=[rise]) == expected
 
 
-def test_the_reason_admits_that_the_patch_may_not_have_run():
+@pytest.mark.parametrize("shown", ["no_harm", "improved"])
+def test_a_patch_that_may_not_have_run_does_not_pass(shown):
     arms = Arms(before=arm({}), after=arm({}))
-    deltas = [DELTA.model_validate(DELTA.model_dump() | {"verdict": "no_harm"})]
+    deltas = [DELTA.model_validate(DELTA.model_dump() | {"verdict": shown})]
     found, reason = judge(Findings(Target(name="t"), arms, deltas, exercise=Exercise(None, "Not known.")))
-    assert (found, reason.endswith("Not known.")) == ("no_harm", True)
+    assert (found, "Not known." in reason) == ("undecided", True)
+
+
+@pytest.mark.parametrize("before", [SLOW, NO_FILE, CRASH])
+def test_a_fault_of_the_set_up_does_not_leave_a_bug_standing(before):
+    assert verdict([before, before], [NO_FILE]) == "error"

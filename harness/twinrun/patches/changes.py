@@ -1,10 +1,17 @@
 """A file before and after a patch, and which of its code differs."""
 
 import ast
+import copy
+import difflib
+import functools
 import hashlib
+import itertools
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+_BLOCKS, _CLAUSES = ("body", "orelse", "finalbody"), ("handlers", "cases")
 
 
 @dataclass(frozen=True)
@@ -29,20 +36,52 @@ class ChangedCode:
     """The outermost functions of the patched file that are new or differ, such as `Class.method`."""
     module_level: bool
     """Whether anything else differs. It does when a function is gone, or the file is not Python."""
+    lines: Mapping[str, list[int]] = field(default_factory=dict)
+    """For each of those functions, the lines of the patched file at which a stretch of changes begins."""
 
 
+@functools.lru_cache(maxsize=256)
 def changed_code(change: FileChange) -> ChangedCode:
     """Comments, docstrings and layout are not code."""
     if change.after is None or not change.path.endswith(".py"):
         return ChangedCode([], module_level=True)
     try:
         old, new = _Outline(change.before or b""), _Outline(change.after)
+        found = {name: _changed(old.functions.get(name, []), own) for name, own in new.functions.items()}
+        lines = {name: begin for name, each in found.items() if (begin := sorted(set(each)))}
     except (SyntaxError, ValueError, RecursionError):
         return ChangedCode([], module_level=True)
-    return ChangedCode(
-        [name for name, forms in new.functions.items() if forms != old.functions.get(name)],
-        module_level=old.rest != new.rest or bool(old.functions.keys() - new.functions.keys()),
-    )
+    gone = any(len(own) > len(new.functions.get(name, [])) for name, own in old.functions.items())
+    return ChangedCode(list(lines), old.rest != new.rest or gone, lines)
+
+
+def _changed(old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> Iterator[int]:
+    """Statements that were only removed are stood for by the one that follows them, or else the last."""
+    matcher = difflib.SequenceMatcher(None, list(map(_head, old)), list(map(_head, new)), autojunk=False)
+    for operation, old_start, old_end, start, end in matcher.get_opcodes():
+        if operation == "delete" and new:
+            yield new[min(start, len(new) - 1)].lineno
+        for at, statement in enumerate(new[start:end]):
+            # A statement with blocks may leave the function, and so ends a stretch.
+            if operation != "equal" and (at == 0 or _blocks(new[start + at - 1])):
+                yield statement.lineno
+            was = old[old_start + at] if old_start + at < old_end else None
+            former = _blocks(was) if was and type(was) is type(statement) else []
+            for before, after in itertools.zip_longest(former, _blocks(statement), fillvalue=()):
+                yield from [statement.lineno] if before and not after else _changed(before, after)
+
+
+def _blocks(statement: ast.stmt) -> list[Sequence[ast.stmt]]:
+    own = [getattr(statement, name) for name in _BLOCKS if hasattr(statement, name)]
+    return own + [clause.body for name in _CLAUSES for clause in getattr(statement, name, [])]
+
+
+def _head(node: ast.AST) -> str:
+    """A statement without its blocks."""
+    bare = copy.copy(node)
+    vars(bare).update({name: [] for name in _BLOCKS if hasattr(node, name)})
+    vars(bare).update({name: list(map(_head, vars(node)[name])) for name in _CLAUSES if hasattr(node, name)})
+    return ast.dump(bare)
 
 
 class _Outline(ast.NodeTransformer):
@@ -50,7 +89,7 @@ class _Outline(ast.NodeTransformer):
 
     def __init__(self, source: bytes) -> None:
         # A name may be defined twice, as a property and its setter are.
-        self.functions: defaultdict[str, list[str]] = defaultdict(list)
+        self.functions: defaultdict[str, list[ast.stmt]] = defaultdict(list)
         self._classes: list[str] = []
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
@@ -63,7 +102,7 @@ class _Outline(ast.NodeTransformer):
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        self.functions[".".join([*self._classes, node.name])].append(ast.dump(node))
+        self.functions[".".join([*self._classes, node.name])].append(node)
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> None:
         self.visit_FunctionDef(node)

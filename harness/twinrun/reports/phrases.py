@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from twinrun.deltas import Delta
-from twinrun.results import ArmResult, PatchedFile, SuiteResult, TargetResult, TimeSpent
+from twinrun.results import ArmResult, ChangedFunction, PatchedFile, SuiteResult, TargetResult, TimeSpent
 from twinrun.text import printable as printable
 
 DELTA_HEADINGS = (
@@ -147,8 +147,13 @@ def _use(file: PatchedFile) -> str:
     verb = "imported" if file.path.endswith(".py") else "opened"
     if not file.imported:
         return f"never {verb}"
-    words = {True: "entered", False: "never entered", None: "not watched"}
-    return "; ".join([verb, *(f"{function.name} {words[function.entered]}" for function in file.functions)])
+    return "; ".join([verb, *(f"{function.name} {_reach(function)}" for function in file.functions)])
+
+
+def _reach(function: ChangedFunction) -> str:
+    if function.entered and function.lines_not_run:
+        return f"entered, but not line {', '.join(map(str, function.lines_not_run))}"
+    return {True: "entered", False: "never entered", None: "not known to have run"}[function.entered]
 
 
 def _changed_answers(suite: SuiteResult) -> Iterator[str]:

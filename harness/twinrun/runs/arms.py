@@ -227,7 +227,7 @@ class Arm:
             env=prepared.plan.env,
             gpus=self._gpus,
             probe=probe.script if probe else None,
-            watch=proof.watch_list(self._target.changes),
+            watch=proof.watch_list(self._target.changes, patched=self.role == "after"),
             passed_on={name: os.environ[name] for name in self._workplace.pass_env if name in os.environ},
             start_timeout=self._workplace.start_timeout,
         )

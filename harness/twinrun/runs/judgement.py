@@ -1,12 +1,12 @@
 """A target's verdict, and whether a failed arm is started again. Both follow from the record alone."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from twinrun.deltas import Delta
 from twinrun.diagnosis.signatures import signatures
-from twinrun.failures import DEATHS, START_TIMEOUT, Diagnosis
+from twinrun.failures import DEATHS, HUNG, START_TIMEOUT, Diagnosis
 from twinrun.proof import Exercise
 from twinrun.reports import phrases
 from twinrun.results import ArmResult, Arms, Attempt, Role
@@ -16,6 +16,10 @@ from twinrun.verdicts import Verdict
 Judgement = tuple[Verdict, str]
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
+# Lucky numbers alone can give a lenient filter this much.
+SCORE_OF_NOTHING = 0.1
+# Two arms that agree on less may share a fault, which comparing them cannot show.
+_LOW_SCORE = 0.6
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,12 @@ class Findings:
     """Stock's answers count as collapsed, yet are not clearly worse than those of the other arm."""
     doubts_of_after: Sequence[str] = ()
     """Why an arm that has not failed may still be no cure for one that has."""
+    floor_is_noise: bool = False
+    """One arm is below a floor and the other above it, but they do not differ beyond noise."""
+    unchecked: Mapping[str, float] = field(default_factory=dict)
+    """After's best score on each task that has no floor."""
+    erring: str | None = None
+    """How after's server answers more requests with an error than before's, beyond noise."""
 
 
 def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | None) -> bool:
@@ -51,6 +61,9 @@ def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | Non
     if len(alike) > 1:
         return False
     if _cause(last) == "infrastructure":
+        return True
+    # One hang may be the machine's.
+    if role == "after" and _hung(last):
         return True
     # The client has already retried each request.
     if last.failure == "failed_requests" or (role == "before" and _is_expected(last, expect)):
@@ -69,8 +82,27 @@ def teaches_nothing(arm: ArmResult, expect: Expect | None) -> bool:
 
 
 def judge(findings: Findings) -> Judgement:
-    """The first verdict that holds, in the order of the manual's table."""
+    """The first verdict that holds, in the order of the manual's table. A pass says what it leaves out."""
+    verdict, reason = _judge(findings)
+    exercise, target = findings.exercise, findings.target
+    if verdict.exit_code or exercise is None or exercise.note is None:
+        return verdict, reason
+    if exercise.not_run and target.require_all and not target.control:
+        return Verdict.UNDECIDED, f"{exercise.note} All of them are required to run. Otherwise: {reason}"
+    return verdict, f"{reason} {exercise.note}"
+
+
+def _judge(findings: Findings) -> Judgement:
     before, after = findings.arms.before, findings.arms.after
+    if (
+        not before.failure
+        and after.failure in (None, "failed_requests")
+        and _cause(after) != "infrastructure"
+    ):
+        if findings.erring:
+            return Verdict.BROKE, f"Before is sound, and after fails requests: {findings.erring}"
+        if _hung(after) and sum(map(_hung, after.attempts)) > 1:
+            return Verdict.BROKE, f"Before is sound, and after hung in both of its starts: {_line(after)}"
     if reason := _nothing_learned(findings):
         return Verdict.ERROR, reason
     if after.failure and before.failure:
@@ -78,6 +110,12 @@ def judge(findings: Findings) -> Judgement:
     if after.failure and any(fail_alike(attempt.diagnosis, after.diagnosis) for attempt in before.attempts):
         return Verdict.UNDECIDED, (
             f"After fails, but so did one start of before: {_line(after)} More runs would decide it."
+        )
+    if findings.floor_is_noise:
+        role, arm = ("After", after) if after.failure else ("Before", before)
+        return Verdict.UNDECIDED, (
+            f"{role} alone misses the floor: {_line(arm)} But the arms do not differ beyond noise. "
+            "More questions, or a floor further from both scores, would decide it."
         )
     if after.failure:
         return Verdict.BROKE, f"Before is sound, and after fails: {_line(after)}"
@@ -108,11 +146,10 @@ def _nothing_learned(findings: Findings) -> str | None:
         return f"After could not be tested: {_line(after)}"
     if before.diagnosis and after.diagnosis:
         same = before.diagnosis.line == after.diagnosis.line
-        alike = same or before.diagnosis.signature == after.diagnosis.signature
-        if before.failure == after.failure == "cut_off" or (
-            alike and _cause(before) == _cause(after) == "config"
-        ):
+        if before.failure == after.failure == "cut_off" or _cause(before) == _cause(after) == "config":
             return f"Both arms fail from the way they were set up: {_line(after)}"
+        if _cause(after) == "config":
+            return f"Before fails, and after could not be tested, from the way it was set up: {_line(after)}"
         if (
             findings.target.probe
             and same
@@ -137,7 +174,7 @@ def _after_a_failure(findings: Findings) -> Judgement:
         return Verdict.UNDECIDED, " ".join([failed, *findings.doubts_of_after])
     if findings.exercise and not findings.exercise.imported and findings.differ_by_patch_alone:
         return Verdict.UNDECIDED, (
-            f"{failed} After is sound, but never used a patched file, so the patch is not what changed."
+            f"{failed} After is sound, but none of the changes ran, so the patch is not what changed."
         )
     if target.probe:
         return Verdict.FIXED, f"{failed} After meets the probe's limits."
@@ -156,16 +193,26 @@ def _after_a_failure(findings: Findings) -> Judgement:
         return Verdict.FIXED, f"{failed} After is sound, and close to the reference arm."
     if before.failure == "decayed":
         return Verdict.FIXED, f"{failed} After's speech is sound."
+    if nothing := {name: score for name, score in findings.unchecked.items() if score < SCORE_OF_NOTHING}:
+        return Verdict.UNDECIDED, (
+            f"{failed} After serves, but scores only {_scores(nothing)}. "
+            "A floor or a reference arm would decide it."
+        )
     if any(spec.floor is not None and not spec.informational for spec in target.suites):
         return Verdict.FIXED, f"{failed} After is sound, and above the floor."
+    if findings.unchecked:
+        return Verdict.FIXED, (
+            f"{failed} After loads and scores {_scores(findings.unchecked)}, "
+            "which no floor or reference checked."
+        )
     return Verdict.FIXED, f"{failed} After loads; accuracy not checked."
 
 
 def _both_sound(findings: Findings) -> Judgement:
     exercise = findings.exercise
-    if exercise and exercise.exercised is False and not findings.target.control:
+    if exercise and not exercise.exercised and not findings.target.control:
         return Verdict.UNDECIDED, (
-            f"The target never exercised the patch: {exercise.note}. "
+            f"No changed code is known to have run. {exercise.note} "
             "A checkpoint or arguments that reach the changed code would decide it."
         )
     if findings.target.probe:
@@ -174,15 +221,22 @@ def _both_sound(findings: Findings) -> Judgement:
         return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
     if findings.doubts:
         return Verdict.UNDECIDED, " ".join(findings.doubts)
-    unproved = f" {exercise.note}" if exercise and exercise.exercised is None else ""
+    low = {name: score for name, score in findings.unchecked.items() if score < _LOW_SCORE}
+    warning = (
+        f" No floor or reference checked the low score, {_scores(low)}: both arms may be damaged." * bool(low)
+    )
     if better := _deciding(findings, Verdict.IMPROVED):
-        return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{unproved}"
+        return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{warning}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
-        return Verdict.NO_HARM, f"These losses are ruled out: {margins}.{unproved}"
+        return Verdict.NO_HARM, f"These losses are ruled out: {margins}.{warning}"
     return Verdict.UNDECIDED, (
         "Both arms serve, but no suite here can show a loss. The `logprobs` suite would decide it."
     )
+
+
+def _scores(by_suite: Mapping[str, float]) -> str:
+    return ", ".join(f"{score:.0%} on {name}" for name, score in by_suite.items())
 
 
 def _could_have_seen(delta: Delta) -> str:
@@ -220,6 +274,10 @@ def _is_expected(failed: ArmResult | Attempt, expect: Expect | None) -> bool:
     return expect.failure in (None, failed.failure) and (expect.message or "") in (
         failed.diagnosis.line or ""
     )
+
+
+def _hung(failed: ArmResult | Attempt) -> bool:
+    return failed.diagnosis is not None and failed.diagnosis.signature == HUNG
 
 
 def _cause(failed: ArmResult | Attempt) -> str | None:

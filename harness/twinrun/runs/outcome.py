@@ -70,10 +70,4 @@ def is_shared(inquiries: Sequence[Inquiry]) -> bool:
 
 def exercise_notes(findings: Findings, reason: str) -> list[str]:
     exercise = findings.exercise
-    if exercise is None or exercise.note is None or exercise.note in reason:
-        return []
-    return [
-        exercise.note
-        if exercise.exercised is not False
-        else f"This target did not reach the patch: {exercise.note}."
-    ]
+    return [exercise.note] if exercise and exercise.note and exercise.note not in reason else []

@@ -138,6 +138,7 @@ class Runner:
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
+            not_run=list(findings.exercise.not_run) if findings.exercise else [],
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
@@ -161,13 +162,14 @@ class Runner:
         if prepared.probe and arms["before"].probed and arms["after"].probed:
             deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
         files = results.before.patched_files, results.after.patched_files
+        exercisable = prepared.changes and results.after.status == "sound"
         collapsed = results.before.failure in BREAKDOWNS
         return Findings(
             target=prepared.plan.target,
             arms=results,
             deltas=deltas,
             against_reference=list(self._against_reference(prepared, inquiries)),
-            exercise=proof.exercise(*files) if prepared.changes and results.after.status == "sound" else None,
+            exercise=proof.exercise(*files, prepared.changes) if exercisable else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
             doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
             shortfalls=[*outcome.shortfalls(inquiries), *outcome.unconfirmed(results)],

@@ -48,10 +48,16 @@ def mcnemar(before: Scores, after: Scores) -> bool:
     return bool(losses.sum() > _Z_ONE_SIDED * math.sqrt(losses @ losses))
 
 
+def nemo_compare(before: Scores, after: Scores) -> bool:
+    """BLOCK in NeMo Evaluator 0.3.0: McNemar's test fails, and over half a point is lost. With less, WARN."""
+    return mcnemar(before, after) and bool((before - after).mean() > 0.005)
+
+
 PEER_RULES: dict[str, Callable[[Scores, Scores], bool]] = {
     "vLLM gate": vllm_gate,
     "TensorRT-LLM": tensorrt_llm,
     "unpaired": unpaired,
     "NeMo gate": nemo_evaluator,
+    "NeMo compare": nemo_compare,
     "McNemar": mcnemar,
 }

@@ -89,6 +89,14 @@ def test_verdicts(n, lost, gained, verdict):
     assert table(n, lost, gained).verdict == verdict
 
 
+def test_tests_share_alpha_for_alarms_and_not_for_clearing():
+    shared = RULE.shared(2).part(0.1)
+    cleared = table(510, rule=shared)
+    assert (cleared.verdict, cleared.confidence) == ("no_harm", pytest.approx(1 - RULE.alpha))
+    assert table(500, rule=shared).verdict == table(100, 7, rule=shared).verdict == "undecided"
+    assert table(100, 0, 7, rule=shared).verdict != "improved"
+
+
 def test_winning_a_handful_of_questions_proves_nothing():
     assert look([0] * 6, [1] * 6).low == pytest.approx(2 * RULE.alpha ** (1 / 6) - 1)
 

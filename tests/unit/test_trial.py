@@ -25,6 +25,19 @@ def flipping(seed, borderline=100):
     return lambda numbers: {q: float(q >= borderline or random.random() < 0.5) for q in numbers}
 
 
+def split(own=(100, 25, 25), added=(100, 25, 25)):
+    """Two steady arms. Of every 1,000 questions so many are wrong on both, wrong before and wrong after."""
+
+    def wrong(side):
+        for question in range(8319):
+            both, before, after = own if question < 1319 else added
+            place = question * 617 % 1000
+            if place < both or 0 <= place - (500 if side else 700) < (after if side else before):
+                yield question
+
+    return steady(set(wrong(0))), steady(set(wrong(1)))
+
+
 class Played:
     def __init__(self, before, after, *, n=1319, spare=0, start_cost=None, metric=ACCURACY, **rule):
         self.arms, self.n, self.start_cost = {"before": before, "after": after}, n, start_cost
@@ -77,10 +90,10 @@ def test_when_passes_run_out_the_note_says_that_more_would_help():
 
 @pytest.mark.parametrize("start_cost", [None, 0, 30])
 def test_questions_are_added_when_passes_cannot_decide(start_cost):
-    played = Played(steady(range(30)), steady(range(30, 60)), spare=7000, start_cost=start_cost)
+    played = Played(*split(own=(100, 22, 22), added=(100, 22, 22)), spare=7000, start_cost=start_cost)
     own, added = played.deltas
     assert (own.suite, own.n, own.passes_after, own.decides) == ("suite", 1319, 2, False)
-    assert (added.suite, added.n, added.decides) == ("suite (added questions)", 3500, True)
+    assert (added.suite, added.n, added.decides) == ("suite (added questions)", 7000, True)
     assert played.verdict == "no_harm"
 
 
@@ -91,14 +104,48 @@ def test_added_questions_can_show_a_loss_and_keep_to_their_budget():
 
 
 def test_added_questions_cannot_overrule_a_loss_beyond_the_margin_on_the_suites_own():
-    played = Played(steady(range(30)), steady(range(30, 76)), spare=7000)
+    played = Played(*split(own=(100, 20, 32), added=(100, 26, 26)), spare=7000)
     assert [delta.verdict for delta in played.deltas] == ["undecided", "no_harm"]
     assert played.verdict == "undecided"
+    assert "lost more than the margin" in played.deltas[0].note
+
+
+@pytest.mark.parametrize("start_cost", [None, 30])
+@pytest.mark.parametrize(
+    ("own", "added", "why"),
+    [
+        ((90, 20, 20), (10, 10, 10), "easier, for stock scores 98.0%"),
+        ((450, 20, 20), (350, 20, 20), "easier"),
+        ((90, 20, 20), (108, 2, 2), "only about 10% of a loss"),
+    ],
+)
+def test_added_questions_that_feel_less_cannot_clear_a_patch(own, added, why, start_cost):
+    played = Played(*split(own, added), spare=7000, start_cost=start_cost)
+    assert [(delta.n == 1319, delta.decides) for delta in played.deltas] == [(True, True), (False, False)]
+    assert played.verdict == "undecided"
+    assert why in played.deltas[0].note
+
+
+def test_harder_added_questions_can_clear_a_patch():
+    assert Played(*split(added=(180, 25, 25)), spare=7000).verdict == "no_harm"
+
+
+def test_a_few_questions_cannot_show_that_the_added_ones_are_as_hard():
+    played = Played(*split(), n=40, spare=7000)
+    assert played.verdict == "undecided"
+    assert "do not show" in played.deltas[0].note
+
+
+@pytest.mark.parametrize(("lost", "verdict", "asked"), [(5, "undecided", 3500), (10, "regressed", 7000)])
+def test_easier_questions_are_asked_only_while_they_may_show_harm(lost, verdict, asked):
+    played = Played(*split(added=(10, 5, lost)), spare=7000)
+    assert (played.verdict, played.deltas[1].n) == (verdict, asked)
 
 
 @pytest.mark.parametrize("failing", [range(40), range(1319, 1319 + 200)])
 def test_added_questions_cannot_hide_failed_requests(failing):
-    played = Played(steady(range(100, 130)), steady(range(130, 160), failing), spare=7000)
+    before, after = split()
+    played = Played(before, lambda numbers: after([q for q in numbers if q not in failing]), spare=7000)
     assert played.verdict == "undecided"
 
 
@@ -146,6 +193,31 @@ def test_log_probabilities_take_one_pass_and_then_a_bounded_number_of_added_text
     banked = Played(level, uneven, n=12, spare=1000, start_cost=100, metric=NATS)
     assert (banked.verdict, banked.turns[0]) == ("no_harm", ("before", everything))
     assert len(banked.turns) == 2
+
+
+def nats(faulty=(), loss=2.0):
+    return lambda numbers: {q: 2 + loss * (q in faulty) for q in numbers}
+
+
+@pytest.mark.parametrize("faulty", [{3}, {3, 200}])
+@pytest.mark.parametrize(("n", "spare"), [(224, 224), (256, 768)])
+def test_clean_added_texts_do_not_clear_a_fault_that_the_first_ones_met(faulty, n, spare):
+    played = Played(nats(), nats(faulty), n=n, spare=spare, metric=NATS)
+    assert (played.verdict, played.deltas[1].n) == ("undecided", n + spare)
+
+
+def test_a_pass_on_few_texts_says_what_they_can_miss():
+    few, many = (Played(nats(), nats(), n=n, metric=NATS).deltas[0] for n in (24, 183))
+    assert (few.verdict, many.verdict, many.note) == ("no_harm", "no_harm", None)
+    assert "up to 14%" in few.note
+
+
+def test_asking_what_is_next_changes_nothing():
+    names = [str(number) for number in range(200)]
+    trial = Trial("s", ACCURACY, Rule(), questions=names, turns=True)
+    trial.record("before", Ask(1), dict.fromkeys(names, 1.0))
+    assert trial.next("before", 0) is None
+    assert trial.next("before", 30) == Ask(2)
 
 
 @settings(max_examples=25)
@@ -203,8 +275,26 @@ def test_the_simulation_tells_a_loss_from_none():
 
 
 @pytest.mark.parametrize(
+    "setting", [simulation.FOR_GOOD, simulation.EASIER, simulation.MEMORISED, simulation.SAMPLED]
+)
+def test_a_simulated_loss_of_the_margin_is_seldom_cleared(setting):
+    assert simulation.simulate(setting, simulation.FIXED_POINT, 80, seed=0).cleared <= simulation.MOST_CLEARED
+
+
+def test_a_simulated_harmless_change_is_cleared_by_added_questions_that_are_as_hard():
+    assert simulation.simulate(simulation.FOR_GOOD, simulation.SAME, 40, seed=0).cleared > 0.75
+
+
+@pytest.mark.parametrize(
     ("name", "least"),
-    [("vLLM gate", 106), ("TensorRT-LLM", 43), ("unpaired", 34), ("NeMo gate", 23), ("McNemar", 5)],
+    [
+        ("vLLM gate", 106),
+        ("TensorRT-LLM", 43),
+        ("unpaired", 34),
+        ("NeMo gate", 23),
+        ("NeMo compare", 7),
+        ("McNemar", 5),
+    ],
 )
 def test_each_peer_rule_starts_at_its_threshold(name, least):
     def scores(right):

@@ -34,7 +34,19 @@ def paired(
     asked = sorted(set(questions).union(*before, *after))
     first, second = (Passes([in_order(scores, asked) for scores in arm]) for arm in (before, after))
     pairs = Pairs(first, second, metric)
-    return Look(pairs, rule.margin, rule.alpha).delta(suite) if pairs.both.any() else None
+    return look_at(pairs, rule, rule.alpha).delta(suite) if pairs.both.any() else None
+
+
+def look_at(pairs: Pairs, rule: Rule, alpha: float) -> "Look":
+    """Any one of a run's tests can raise an alarm, so they share `alpha` for that.
+
+    A patch is cleared only if all of them clear it, so for that each may spend as if it were alone.
+    """
+    look = Look(pairs, rule.margin, alpha)
+    if look.verdict is not Verdict.UNDECIDED or rule.share == 1:
+        return look
+    alone = Look(pairs, rule.margin, alpha / rule.share)
+    return alone if alone.verdict is Verdict.NO_HARM else look
 
 
 class Look:
@@ -44,11 +56,11 @@ class Look:
         self.pairs = pairs
         self.gains = pairs.gains
         self._alpha = alpha
-        self._bounded = pairs.metric.tolerance is None and pairs.before.fractions and pairs.after.fractions
-        self._method = bounded if self._bounded else unbounded
+        self.bounded = pairs.metric.tolerance is None and pairs.before.fractions and pairs.after.fractions
+        self._method = bounded if self.bounded else unbounded
         self._tolerance = pairs.metric.tolerance or 0.0
-        self.margin = margin if self._bounded else _TOLERANCES_IN_MARGIN * self._tolerance
-        self._too_few = not self._bounded and self.gains.size < unbounded.FEWEST
+        self.margin = margin if self.bounded else _TOLERANCES_IN_MARGIN * self._tolerance
+        self._too_few = not self.bounded and self.gains.size < unbounded.FEWEST
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -61,13 +73,25 @@ class Look:
             return Verdict.UNDECIDED
         return Verdict.IMPROVED if low > self._tolerance else Verdict.NO_HARM
 
+    @property
+    def clears(self) -> bool:
+        return self.verdict in (Verdict.NO_HARM, Verdict.IMPROVED)
+
+    @property
+    def leans_to_a_loss(self) -> bool:
+        """By a standard error. With less, as many questions again would hardly ever raise an alarm."""
+        return float(self.gains.mean()) < -float(self.gains.std()) / math.sqrt(self.gains.size)
+
+    def with_margin(self, margin: float) -> "Look":
+        return Look(self.pairs, margin, self._alpha)
+
     def delta(self, suite: str, *, added: bool = False) -> Delta:
         """Added questions always decide, since the suite's own showed that stock has something to lose."""
         pairs, metric = self.pairs, self.pairs.metric
         sign = 1 if metric.higher_is_better else -1
         # Adding zero turns -0.0 into 0.0.
         low, high = sorted(sign * end + 0.0 for end in self._interval) if self._interval else (None, None)
-        too_low = not added and self._bounded and pairs.before.too_low(metric, self.margin)
+        too_low = not added and self.bounded and pairs.before.too_low(metric, self.margin)
         note = self._what_would_decide() if self.verdict is Verdict.UNDECIDED else None
         return Delta(
             suite=suite,
@@ -84,7 +108,7 @@ class Look:
             better=int((self.gains > 0).sum()),
             verdict=self.verdict,
             higher_is_better=metric.higher_is_better,
-            unit="fraction" if self._bounded else "value" if metric.tolerance is None else metric.unit,
+            unit="fraction" if self.bounded else "value" if metric.tolerance is None else metric.unit,
             margin=self.margin,
             confidence=1 - self._alpha,
             passes_before=pairs.before.count,
@@ -104,7 +128,7 @@ class Look:
         if not (pairs.missing or pairs.before.failures_pass or pairs.after.failures_pass):
             return True
         # Without bounds, what is missing could be a loss of any size.
-        return self._bounded and bounded.interval(pairs.gains_at_worst, self._alpha)[0] >= -self.margin
+        return self.bounded and bounded.interval(pairs.gains_at_worst, self._alpha)[0] >= -self.margin
 
     def _detectable(self) -> float | None:
         loss = None if self._too_few else self._method.detectable(self.gains, self._alpha, POWER)

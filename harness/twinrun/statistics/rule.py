@@ -16,10 +16,12 @@ class Rule(Value):
     max_added: int = Field(default=8000, ge=0)
     min_passes: int = Field(default=1, ge=1)
     """What `after` is asked however soon the test decides, to draw out a failure that comes late."""
+    share: float = Field(default=1.0, gt=0, le=1)
+    """How much of the run's `alpha` this one is."""
 
     def part(self, share: float) -> Self:
         """The rule for a test that gets this share of the run's `alpha`."""
-        return self.model_copy(update={"alpha": self.alpha * share})
+        return self.model_copy(update={"alpha": self.alpha * share, "share": self.share * share})
 
     def shared(self, tests: int) -> Self:
         """The rule for each of a run's deciding tests, so that together they keep to `alpha`."""

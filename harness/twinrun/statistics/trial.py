@@ -12,7 +12,8 @@ import numpy as np
 
 from twinrun.deltas import Delta, Metric
 from twinrun.samples import Side
-from twinrun.statistics.looks import Look
+from twinrun.statistics import likeness
+from twinrun.statistics.looks import Look, look_at
 from twinrun.statistics.pairs import Floats, Pairs, Passes, in_order
 from twinrun.statistics.rule import Rule
 from twinrun.verdicts import Verdict
@@ -22,6 +23,9 @@ _SIDES: tuple[Side, Side] = ("before", "after")
 _EARLY_SHARE = 0.25
 # An arm's remaining passes are asked for only if they would remove this share of the variance.
 _WORTH_ASKING = 0.05
+# Without bounds, a fault that no question met can be of any size. A pass says so, unless it had enough
+# questions to miss a fault on this share of them no more often than this.
+_RARE, _MISSED = 0.02, 0.025
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class Trial:
 
     With `turns`, `before` is asked until it has nothing more to do, then `after`, then `before` once more.
     Without, the arms alternate until neither has anything to do.
+
+    Only `record` changes a trial, so the same calls of it give the same trial again.
+
+    For a metric with a tolerance, spare questions are more of the suite's own kind. For a score they are
+    another split, which can always show harm but has to earn the right to clear a patch.
     """
 
     def __init__(
@@ -50,6 +59,7 @@ class Trial:
     ) -> None:
         self._suite, self._metric, self._rule, self._turns = suite, metric, rule, turns
         self._questions = questions
+        self._same_kind = metric.tolerance is not None
         self._max_passes = rule.max_passes if metric.tolerance is None else 1
         # A metric that needs only one pass spends the others' requests on added questions, and no more.
         affordable = rule.max_added if metric.tolerance is None else (rule.max_passes - 1) * len(questions)
@@ -81,8 +91,7 @@ class Trial:
             cheap = len(self._spare) <= start_cost / 2 * len(self._questions)
             return Ask(1, self._slices[slices]) if cheap and slices < len(self._slices) else None
         if side == "before" and self._banking:
-            self._banking = self._worth_banking(start_cost)
-            return Ask(passes + 1) if self._banking else None
+            return Ask(passes + 1) if self._worth_banking(start_cost) else None
         return Ask(1, self._slices[slices]) if slices < self._slices_due[side] else None
 
     def record(self, side: Side, ask: Ask, scores: Mapping[str, float]) -> None:
@@ -103,16 +112,46 @@ class Trial:
             return []
         own = self._look.delta(self._suite)
         if self._added_look is None:
-            return [own]
+            return [self._with_its_limit(own)]
         added = self._added_look.delta(f"{self._suite} (added questions)", added=True)
+        if objection := self._objection(self._added_look, self._look):
+            note = f"The added questions cannot clear the patch: {objection}. {own.note}"
+            shown = {"informational": True, "note": "They could only have shown harm."}
+            return [own.model_copy(update={"note": note}), added.model_copy(update=shown)]
         if added.verdict is Verdict.UNDECIDED:
             return [own, added]
-        if added.verdict is not Verdict.REGRESSED and self._look.gains.mean() <= -self._look.margin:
-            # Spare questions are often training data, which a damaged model may still know by heart.
-            note = f"The added questions show no harm, but these lost more than the margin. {own.note}"
-            return [own.model_copy(update={"note": note}), added]
         note = "These questions could not decide, so the added ones did."
-        return [own.model_copy(update={"informational": True, "note": note}), added]
+        if self._same_kind:
+            note = "These questions could not decide, so they are counted with the added ones."
+        return [own.model_copy(update={"informational": True, "note": note}), self._with_its_limit(added)]
+
+    def _with_its_limit(self, delta: Delta) -> Delta:
+        unseen = 1 - _MISSED ** (1 / delta.n)
+        cleared = delta.verdict in (Verdict.NO_HARM, Verdict.IMPROVED)
+        if not cleared or self._metric.tolerance is None or unseen <= _RARE:
+            return delta
+        note = f"These {delta.n} questions can miss a fault that touches up to {unseen:.0%} of their kind."
+        return delta.model_copy(update={"note": note})
+
+    def _objection(self, added: Look, own: Look) -> str | None:
+        """Why the added questions, which show no loss, say too little about the suite's own."""
+        if self._same_kind or added.verdict is Verdict.REGRESSED:
+            return None
+        if not (added.bounded and own.bounded):
+            return "this metric cannot show that they are as hard as the suite's own"
+        if likeness.easier(added.pairs, own.pairs):
+            there, here = (look.pairs.before.means[look.pairs.both].mean() for look in (added, own))
+            return f"they are easier, for stock scores {there:.1%} on them and {here:.1%} on the suite's own"
+        if own.gains.mean() <= -own.margin:
+            return "the suite's own lost more than the margin"
+        if not added.clears:
+            return None
+        if not likeness.as_hard(added.pairs, own.pairs):
+            return "stock's scores do not show that they are as hard as the suite's own"
+        share = likeness.sensitivity(added.pairs, own.pairs)
+        if not added.with_margin(share * added.margin).clears:
+            return f"they would show only about {share:.0%} of a loss on the suite's own"
+        return None
 
     def _worth_banking(self, start_cost: float) -> bool:
         """Passes insure against a restart, so they may take about as long as one would."""
@@ -133,7 +172,7 @@ class Trial:
         again = () if informational else self._arms_to_ask_again(pairs)
         alpha = self._early_alpha if again else self._alpha_left
         self._alpha_left -= alpha
-        self._look = Look(pairs, self._rule.margin, alpha)
+        self._look = look_at(pairs, self._rule, alpha)
         self._slices_due = dict.fromkeys(_SIDES, 0)
         if informational or self._look.verdict is not Verdict.UNDECIDED:
             return
@@ -171,12 +210,22 @@ class Trial:
         slices = min(len(self._added[arm]) for arm in _SIDES)
         if self._look is None or slices < len(self._added[side]):
             return
-        before, after = (Passes([np.concatenate(self._added[arm][:slices])]) for arm in _SIDES)
-        pairs = Pairs(before, after, self._metric, missing_elsewhere=self._look.pairs.missing)
+        # Left out, a rare fault that the suite's own questions met would be cleared by others that missed it.
+        own = 1 if self._same_kind else 0
+        rows = (np.concatenate(self._passes[arm][:own] + self._added[arm][:slices]) for arm in _SIDES)
+        before, after = (Passes([row]) for row in rows)
+        pairs = Pairs(before, after, self._metric, missing_elsewhere=0 if own else self._look.pairs.missing)
         if not pairs.both.any():
             return
         last = slices == len(self._slices)
         alpha = self._added_alpha * (1 - _EARLY_SHARE if last else _EARLY_SHARE)
-        self._added_look = Look(pairs, self._rule.margin, alpha)
-        undecided = self._added_look.verdict is Verdict.UNDECIDED
-        self._slices_due = dict.fromkeys(_SIDES, len(self._slices) if undecided else slices)
+        self._added_look = look_at(pairs, self._rule, alpha)
+        more = self._more_added_help(self._added_look, self._look)
+        self._slices_due = dict.fromkeys(_SIDES, len(self._slices) if more else slices)
+
+    def _more_added_help(self, added: Look, own: Look) -> bool:
+        if self._same_kind or added.verdict is Verdict.REGRESSED:
+            return added.verdict is Verdict.UNDECIDED
+        if added.bounded and own.bounded and likeness.easier(added.pairs, own.pairs):
+            return added.leans_to_a_loss
+        return not added.clears or self._objection(added, own) is not None

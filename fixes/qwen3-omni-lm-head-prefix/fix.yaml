@@ -48,4 +48,4 @@ targets:
       # The model is too weak for a score to show anything.
       - {name: word-problems, informational: true, limit: 8, fixed_shots: true, max_tokens: 96}
       # One request at a time, both arms round alike, and no further texts are needed to see past the noise.
-      - {name: logprobs, long_tokens: 256, concurrency: 1}
+      - {name: logprobs, limit: 24, long_tokens: 256, concurrency: 1}

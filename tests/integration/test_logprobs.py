@@ -6,6 +6,7 @@ from tests import standin
 from tests.conftest import suites_for
 from twinrun.client import Client
 from twinrun.errors import Inconclusive
+from twinrun.suites.logprobs import logprob_suites
 from twinrun.targets import SuiteSpec
 
 
@@ -33,12 +34,25 @@ def score(samples):
 def test_one_spec_gives_three_suites_with_a_tolerance_each():
     suites = build(tolerance=0.02)
     sizes = {suite.name: len(suite.questions) for suite in suites}
-    assert sizes == {"logprobs": 24, "logprobs-long": 6, "logprobs-decode": 12}
+    assert sizes == {"logprobs": 224, "logprobs-long": 6, "logprobs-decode": 12}
     for suite in suites:
         [metric] = suite.metrics
         assert (metric.primary, metric.higher_is_better, metric.tolerance) == (True, False, 0.02)
         assert suite.spare_questions
         assert not set(suite.spare_questions) & set(suite.questions)
+
+
+@pytest.mark.parametrize(
+    ("on_gpus", "thorough"), [(False, [True, False, False]), (True, [True, False, True])]
+)
+def test_the_default_texts_meet_a_fault_on_one_in_fifty(on_gpus, thorough):
+    suites = logprob_suites(SuiteSpec(name="logprobs"), None, on_gpus=on_gpus)
+    assert [0.98 ** len(suite.questions) <= 0.025 for suite in suites] == thorough
+
+
+def test_no_text_comes_twice_when_the_problems_run_out():
+    [samples] = ask(build()[:1])
+    assert len({sample.prompt for sample in samples if sample.scores}) == 224
 
 
 def test_the_protocol_names_the_texts(tmp_path):

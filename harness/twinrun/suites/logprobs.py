@@ -23,29 +23,34 @@ from twinrun.suites.base import Suite
 from twinrun.suites.texts import find_texts
 from twinrun.targets import SuiteSpec
 
-_WORKED_TEXTS = 24
+# For worked, long and decoded texts: how many are asked, and how many there are with the spare ones.
+# It takes 183 texts to meet, 39 times in 40, a fault that touches 2% of them.
+_ON_GPUS = (256, 1024), (48, 192), (256, 1024)
+_ELSEWHERE = (224, 448), (6, 48), (12, 96)
 _WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 4, 2
-# Few texts decide a clear case. For the others there are spare ones, up to this many times as many in all.
-_SPARE_FACTOR = 8
 # A server holds a float for every vocabulary entry at every position scored, outside its memory plan.
 _LONG_TOKENS = 2048
 _DECODED_TOKENS = 32
 _CLEARLY_WORSE_NATS = 2.0
 
 
-def logprob_suites(spec: SuiteSpec, gsm8k_dir: Path | None) -> list[Suite]:
+def logprob_suites(spec: SuiteSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> list[Suite]:
     texts = find_texts(gsm8k_dir)
-    worked = spec.limit or _WORKED_TEXTS
-    fewest = min(worked, FEWEST)
-    long = max(min(worked, len(texts.problems)) // _WORKED_A_LONG_TEXT, fewest)
-    decoded = max(worked // _WORKED_A_DECODE, fewest)
-    factor = 1 if spec.limit else _SPARE_FACTOR
+    sizes = _limited(spec.limit, len(texts.problems)) if spec.limit else _ON_GPUS if on_gpus else _ELSEWHERE
+    (worked, all_worked), (long, all_long), (decoded, all_decoded) = sizes
     tokens = spec.long_tokens or _LONG_TOKENS
     return [
-        _Worked(spec, texts.source, texts.worked(worked * factor), worked, _LONG_TOKENS),
-        _Long(spec, texts.source, texts.long(long * factor, tokens), long, tokens),
-        _Decode(spec, texts.source, texts.openings(decoded * factor), decoded, _DECODED_TOKENS),
+        _Worked(spec, texts.source, texts.worked(all_worked), worked, _LONG_TOKENS),
+        _Long(spec, texts.source, texts.long(all_long, tokens), long, tokens),
+        _Decode(spec, texts.source, texts.openings(all_decoded), decoded, _DECODED_TOKENS),
     ]
+
+
+def _limited(limit: int, problems: int) -> tuple[tuple[int, int], ...]:
+    worked, fewest = min(limit, problems), min(limit, FEWEST)
+    long = max(worked // _WORKED_A_LONG_TEXT, fewest)
+    decoded = min(max(limit // _WORKED_A_DECODE, fewest), problems)
+    return (worked, worked), (long, long), (decoded, decoded)
 
 
 class _Scoring(ABC):

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +20,23 @@ class Texts:
     problems: Sequence[gsm8k.Problem]
 
     def worked(self, count: int) -> list[str]:
-        return [_worked(problem) for problem in self.problems[:count]]
+        return self._each(_worked, count)
 
     def openings(self, count: int) -> list[str]:
-        return [_opening(problem) for problem in self.problems[:count]]
+        return self._each(_opening, count)
 
     def long(self, count: int, tokens: int) -> list[str]:
         return [self._long(seed, tokens * _CHARACTERS_A_TOKEN) for seed in range(count)]
+
+    def _each(self, form: Callable[[gsm8k.Problem], str], count: int) -> list[str]:
+        """When the problems run out, each comes again after another one, which makes it a new text."""
+        size = len(self.problems)
+        following = (
+            f"{_worked(self.problems[(index + step) % size])}\n\n{form(problem)}"
+            for step in range(1, size)
+            for index, problem in enumerate(self.problems)
+        )
+        return list(itertools.islice(itertools.chain(map(form, self.problems), following), count))
 
     def _long(self, seed: int, characters: int) -> str:
         """Some problems come back from far earlier: only attention that reaches there finds them easy."""

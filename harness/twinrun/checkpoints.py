@@ -1,10 +1,15 @@
 """Turn a hub name or a folder into files on this machine, and name exactly which files they are."""
 
 import hashlib
+import json
 import os
+import re
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from twinrun.errors import BadInput
 from twinrun.text import typed_path
@@ -14,6 +19,9 @@ CONFIGS = ("config.json", "params.json")
 _CHUNK_BYTES = 1024 * 1024
 
 _LONGEST_NAME = 255
+_SNAPSHOT = re.compile(r"(?:.*/)?models--(?:[^/]*--)?([^/]+)/snapshots/[^/]+")
+# A download that is under way writes to its file all the time.
+_ABANDONED_S = 3600
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,8 @@ class Checkpoint:
     folder: Path
     revision: str
     """The hub's commit, or `sha256:` and a hash of the folder's files."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 def is_folder_name(name: str) -> bool:
@@ -43,12 +53,38 @@ def fetch_checkpoint(name: str, revision: str | None, say: Callable[[str], None]
         if revision:
             raise BadInput(f"{name} is a folder, so it has no revision {revision}.")
         folder = checkpoint_folder(name)
-        return Checkpoint(folder, fingerprint(folder))
+        return Checkpoint(folder, fingerprint(folder), config=config_of(folder))
     # Not at the top, since a node hashes a folder with the standard library alone.
     from twinrun import hub
 
-    folder = hub.download(name, revision, say)
-    return Checkpoint(folder, folder.name)
+    return hub.fetch(name, revision, say)
+
+
+def config_of(folder: Path) -> dict[str, Any]:
+    """Empty if it cannot be read, which is for the inspection or the server to report."""
+    try:
+        config = json.loads((folder / CONFIGS[0]).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return config if isinstance(config, dict) else {}
+
+
+def name_of(folder: Path) -> str:
+    """The checkpoint's own name, where the hub's cache calls its folder by a commit."""
+    snapshot = _SNAPSHOT.fullmatch(folder.as_posix())
+    return snapshot[1] if snapshot else folder.name
+
+
+def prune_unfinished(hub_cache: Path, dry_run: bool) -> list[int]:
+    """Delete what killed downloads have left, and give each file's size."""
+    sizes = []
+    for path in hub_cache.glob("*/blobs/*.incomplete"):
+        with suppress(FileNotFoundError):
+            if (found := path.lstat()).st_mtime < time.time() - _ABANDONED_S:
+                if not dry_run:
+                    path.unlink()
+                sizes.append(found.st_size)
+    return sizes
 
 
 def files_of(folder: Path) -> list[Path]:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from twinrun import local, server_args
+from twinrun import companions, local, server_args
 from twinrun.checkpoints import Checkpoint
-from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, PatchNotApplied
+from twinrun.companions import Companion
+from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, NodeUnfit, PatchNotApplied, Unreachable
 from twinrun.gpus import Gpu, choose_gpus
 from twinrun.patches import FileChange, Patch, apply_patch
 from twinrun.results import Role
@@ -28,6 +29,11 @@ class PreparedArm:
     build: Build
     checkpoint: Checkpoint | None
     gpus: Sequence[Gpu]
+    companions: Mapping[Companion, Checkpoint] = field(default_factory=dict)
+
+    @property
+    def companion_folders(self) -> dict[Companion, Path]:
+        return {wanted: fetched.folder for wanted, fetched in self.companions.items()}
 
     @property
     def served_name(self) -> str:
@@ -37,7 +43,8 @@ class PreparedArm:
     def identity(self) -> tuple[object, ...]:
         """Equal for arms that differ in nothing."""
         checkpoint = self.checkpoint.revision if self.checkpoint else self.plan.model
-        return self.build.digest or self.build.name, checkpoint, self.plan.args, sorted(self.plan.env.items())
+        image, commits = self.build.digest or self.build.name, [c.revision for c in self.companions.values()]
+        return image, checkpoint, self.plan.args, sorted(self.plan.env.items()), *commits
 
 
 @dataclass(frozen=True)
@@ -86,8 +93,11 @@ def place(target: TargetPlan, present: Sequence[Gpu]) -> dict[Role, list[Gpu]]:
 
 
 def _counts(target: TargetPlan) -> dict[Role, int]:
-    least = target.target.hardware.gpus or 0
-    return {role: max(least, server_args.gpus_needed(arm.args)) for role, arm in target.arms.items()}
+    def count(arm: ArmPlan) -> int:
+        least = target.target.hardware.gpus or server_args.gpus_of_stages(arm.args, arm.model or "") or 0
+        return max(least, server_args.gpus_needed(arm.args))
+
+    return {role: count(arm) for role, arm in target.arms.items()}
 
 
 class Preparer:
@@ -99,6 +109,7 @@ class Preparer:
         self._plan, self._runtime, self._workplace, self._say = plan, runtime, workplace, say
         self._stock = functools.cache(runtime.stock)
         self._checkpoints: dict[tuple[str, str | None], Checkpoint] = {}
+        self._companions: dict[Companion, Checkpoint] = {}
 
     def target(self, plan: TargetPlan) -> Prepared:
         """The steps that take least time to fail come first."""
@@ -124,9 +135,16 @@ class Preparer:
         if "reference" in builds and not any(map(_has_a_score, suites)):
             notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")
             del builds["reference"]
-        arms = {role: self._arm(plan.arms[role], build, gpus[role]) for role, build in builds.items()}
+        # A node's disk is read and written by an image's own Python, and after's image is the one on trial.
+        trusted = builds["before"]
+        arms = {
+            role: self._arm(plan.arms[role], build, gpus[role], trusted) for role, build in builds.items()
+        }
+        if target.hardware.gpus is None:
+            notes += [note for arm in arms.values() for note in _check_stages(arm)]
         if target.inspect and self._runtime.starts_servers:
-            notes += _inspect(self._runtime.disk, list(arms.values()))
+            notes += _inspect(self._runtime.disk, list(arms.values()), trusted)
+        arms = {role: self._accompanied(arm, trusted, notes) for role, arm in arms.items()}
         alike = arms["before"].identity == arms["after"].identity
         if alike and not (changes or self._plan.null):
             raise BadInput(ARMS_ARE_ALIKE)
@@ -142,9 +160,9 @@ class Preparer:
         found = file and is_task_file(spec.name) and file.is_file()
         return spec.model_copy(update={"name": str(file)}) if found else spec
 
-    def _arm(self, plan: ArmPlan, build: Build, gpus: Sequence[Gpu]) -> PreparedArm:
+    def _arm(self, plan: ArmPlan, build: Build, gpus: Sequence[Gpu], trusted: Build) -> PreparedArm:
         if build.models is None:
-            checkpoint = self._checkpoint(plan.model, plan.revision, build) if plan.model else None
+            checkpoint = self._checkpoint(plan.model, plan.revision, trusted) if plan.model else None
             return PreparedArm(plan, build, checkpoint, gpus)
         model = plan.model or (build.models[0] if len(build.models) == 1 else None)
         if model not in build.models:
@@ -156,6 +174,42 @@ class Preparer:
         if (model, revision) not in self._checkpoints:
             self._checkpoints[model, revision] = self._runtime.disk.fetch(model, revision, build)
         return self._checkpoints[model, revision]
+
+    def _accompanied(self, arm: PreparedArm, trusted: Build, notes: list[str]) -> PreparedArm:
+        """An arm has no token and cannot fill the hub cache, so what it will ask for is fetched now."""
+        if arm.checkpoint is None:
+            return arm
+        args, fetched = arm.plan.args, {}
+        for wanted in (
+            *companions.named_by_args(args),
+            *companions.named_by_config(arm.checkpoint.config, args),
+        ):
+            try:
+                if wanted not in self._companions:
+                    self._companions[wanted] = self._runtime.disk.companion(wanted, trusted)
+                fetched[wanted] = self._companions[wanted]
+            except (BadInput, NodeUnfit, Unreachable) as error:
+                # It may be a folder in the image, or the arm may have been given a hub of its own.
+                notes.append(f"{wanted.name} was not fetched in advance, and is left to the server. {error}")
+        notes += [note for each in (arm.checkpoint, *fetched.values()) for note in each.notes]
+        return replace(arm, companions=fetched)
+
+
+def _check_stages(arm: PreparedArm) -> list[str]:
+    """For a target that does not say how many GPUs it needs."""
+    args, count = arm.plan.args, len(arm.gpus)
+    if not (count and arm.checkpoint and server_args.is_omni(args)):
+        return []
+    needed = server_args.gpus_of_stages(args, str(arm.checkpoint.config.get("model_type")))
+    if needed and needed > count:
+        raise BadInput(
+            f"vllm-omni's default stages for {arm.plan.model} use {needed} GPUs. Give --gpus {needed}."
+        )
+    if needed or server_args.gpus_of_stages(args, arm.plan.model or ""):
+        return []
+    return [
+        f"twinrun cannot tell how many GPUs the stages of --omni use, and gave {count}. For more, give --gpus."
+    ]
 
 
 def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
@@ -184,13 +238,13 @@ def _check_floors(suites: Sequence[Suite]) -> None:
             raise BadInput(f"Lower is better in {suite.name}, so it can have no floor.")
 
 
-def _inspect(disk: Disk, arms: Sequence[PreparedArm]) -> list[str]:
+def _inspect(disk: Disk, arms: Sequence[PreparedArm], trusted: Build) -> list[str]:
     notes = []
     served = {(arm.checkpoint.folder, tuple(arm.plan.args)): arm for arm in arms if arm.checkpoint}
     for (folder, args), arm in served.items():
         name = arm.plan.model
         found = disk.inspect(
-            folder, arm.build, server_args.tensor_parallel(args), server_args.expert_parallel(args)
+            folder, trusted, server_args.tensor_parallel(args), server_args.expert_parallel(args)
         )
         if found.problems:
             shown = [f"{problem.tensor}: {problem.message}" for problem in found.problems[:_PROBLEMS_SHOWN]]

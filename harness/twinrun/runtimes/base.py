@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from twinrun.checkpoints import Checkpoint
+from twinrun.companions import Companion
 from twinrun.gpus import Gpu
 from twinrun.inspection import Inspection
 
@@ -53,6 +54,8 @@ class Launch:
     passed_on: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Variables of twinrun's own that the user wants the arm to have."""
     start_timeout: float | None = None
+    companions: Mapping[Companion, Path] = field(default_factory=dict)
+    """The folder of each that was fetched in advance, as `Disk.companion` gave it."""
 
 
 class Running(Protocol):
@@ -78,6 +81,8 @@ class Disk(Protocol):
         """Refuse at once what can be told to be wrong without an image."""
 
     def fetch(self, model: str, revision: str | None, build: Build) -> Checkpoint: ...
+
+    def companion(self, wanted: Companion, build: Build) -> Checkpoint: ...
 
     def inspect(
         self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool

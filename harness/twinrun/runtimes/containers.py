@@ -2,16 +2,17 @@
 
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import docker
 from docker.errors import APIError, NotFound
 from docker.models.containers import Container
+from docker.models.images import Image
 
 from twinrun.nodes import Node
-from twinrun.runtimes import jobs
+from twinrun.runtimes import jobs, mounts
 from twinrun.runtimes.base import Event
 from twinrun.runtimes.engines import ANSWER_TIMEOUT_S, connect, engine_faults
 from twinrun.runtimes.interrupts import uninterrupted
@@ -21,6 +22,8 @@ OWNER_LABEL = "twinrun.owner"
 
 # Killing a server and deleting its layer takes longer than a listing.
 _REMOVE_TIMEOUT_S = 120
+# NGC's entry point turns on CUDA forward compatibility, and then becomes the command that it is given.
+_NGC_ENTRY_POINT = "nvidia_entrypoint.sh"
 
 
 class Listed(NamedTuple):
@@ -47,16 +50,31 @@ def remove_container(node: Node, id: str) -> None:
         _remove(engine.containers.prepare_model({"Id": id}))
 
 
+def preamble(image: Image) -> list[str]:
+    """What has to stay of the image's entry point. Others, such as `vllm serve`, run no command of ours."""
+    words: list[str] = image.attrs["Config"].get("Entrypoint") or []
+    ends = (index + 1 for index, word in enumerate(words) if word.endswith(_NGC_ENTRY_POINT))
+    kept = words[: next(ends, 0)]
+    # A shell would keep our command from the script.
+    return kept[-1].split()[-1:] if "-c" in kept else kept
+
+
 @contextmanager
 def job_container(
-    engine: docker.DockerClient, labels: dict[str, str], image: str, job: jobs.Job, **options: Any
+    engine: docker.DockerClient,
+    labels: dict[str, str],
+    image: str,
+    job: jobs.Job,
+    *,
+    through: Sequence[str] = (),
+    **options: Any,
 ) -> Iterator[Container]:
     """A started container. Images disagree on their entry point, so it is always set."""
     with ExitStack() as stack:
         with uninterrupted():
             container = engine.containers.create(
                 image,
-                entrypoint=["python3"],
+                entrypoint=[*through, "python3"],
                 command=[f"/{jobs.FOLDER}/{jobs.AGENT}"],
                 labels=labels,
                 log_config=docker.types.LogConfig(type="json-file"),
@@ -91,6 +109,9 @@ def _remove(container: Container) -> None:
 def _archive(job: jobs.Job) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
+        private = tarfile.TarInfo(mounts.PRIVATE.lstrip("/"))
+        private.type, private.mode = tarfile.DIRTYPE, 0o777
+        archive.addfile(private)
         for name, data in job.items():
             entry = tarfile.TarInfo(f"{jobs.FOLDER}/{name}")
             # The image's user need not be root.

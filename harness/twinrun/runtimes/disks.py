@@ -6,6 +6,7 @@ from pathlib import Path
 
 from twinrun import local
 from twinrun.checkpoints import Checkpoint, checkpoint_folder, fetch_checkpoint, is_folder_name
+from twinrun.companions import Companion
 from twinrun.inspection import Inspection, inspect_checkpoint
 from twinrun.local.checkpoints import local_checkpoint
 from twinrun.nodes import LOCAL, Node
@@ -33,6 +34,11 @@ class LocalDisk:
         if model.startswith(local.PREFIX):
             model = str(local_checkpoint(model, self.cache, self.say))
         return fetch_checkpoint(model, revision, self.say)
+
+    def companion(self, wanted: Companion, build: Build) -> Checkpoint:
+        from twinrun import hub
+
+        return hub.fetch(wanted.name, wanted.revision, self.say, wanted.part)
 
     def inspect(self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool) -> Inspection:
         return inspect_checkpoint(folder, tensor_parallel=tensor_parallel, expert_parallel=expert_parallel)

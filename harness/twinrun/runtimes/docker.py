@@ -14,15 +14,16 @@ import docker
 from docker.errors import ImageNotFound
 from docker.models.containers import Container
 from docker.models.images import Image
-from docker.types import DeviceRequest, Mount
+from docker.types import Mount
 
+from twinrun import companions
 from twinrun.gpus import Gpu, find_gpus, wait_until_freed
 from twinrun.nodes import LOCAL, Node
 from twinrun.runtimes import containers, jobs, layers, mounts
 from twinrun.runtimes.base import Build, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.engines import NodeApi, connect, engine_faults
-from twinrun.runtimes.errands import Errands
+from twinrun.runtimes.errands import Errands, gpu_options
 from twinrun.runtimes.images import PATCHED, find_image, tools_image
 from twinrun.runtimes.networks import require_membership
 from twinrun.runtimes.node_disk import NodeDisk
@@ -47,6 +48,7 @@ class DockerRuntime:
         self._say = say
         # A tag such as `nightly` moves, so it is resolved once.
         self._images: dict[str, Image] = {}
+        self._gpus_seen: set[tuple[str, ...]] = set()
 
     @cached_property
     def _engine(self) -> docker.DockerClient:
@@ -106,14 +108,16 @@ class DockerRuntime:
         api_key = secrets.token_urlsafe()
         # Behind a relay the server listens on its container's loopback, where no other host can reach it.
         relayed = bool(self._node.url and not self._node.network)
+        self._require_gpus(launch)
         inside, checkpoint = self._checkpoint(launch)
-        job = jobs.start(launch, inside, "127.0.0.1" if relayed else "0.0.0.0", PORT)
+        job, furnish = _job(launch, inside, "127.0.0.1" if relayed else "0.0.0.0")
         options = _options(self._node, launch, api_key, checkpoint)
         with ExitStack() as stack:
             with engine_faults(f"start {launch.build.name}"):
                 if self._node.network:
                     require_membership(self._engine, self._node.network)
                 image, api, relay = str(launch.build.digest), self._engine.api, None
+                options["through"] = [*containers.preamble(self._engine.images.get(image)), *furnish]
                 container = stack.enter_context(
                     containers.job_container(self._engine, self._labels, image, job, **options)
                 )
@@ -123,6 +127,14 @@ class DockerRuntime:
                 running = RunningContainer(self._node, container, relay, launch.log, api_key)
             stack.callback(running.stop)
             yield running
+
+    def _require_gpus(self, launch: Launch) -> None:
+        uuids = tuple(gpu.uuid for gpu in launch.gpus)
+        # GPUs that are declared, and of which the engine is not even asked, are taken on trust.
+        trusted = self._node.gpus is not None and self._node.gpus_by == "variable"
+        if uuids and not trusted and uuids not in self._gpus_seen:
+            self._errands().require_gpus(str(launch.build.digest), launch.gpus)
+            self._gpus_seen.add(uuids)
 
     def _checkpoint(self, launch: Launch) -> tuple[str, list[Mount]]:
         if launch.checkpoint is None:
@@ -143,22 +155,29 @@ def _age(name: str, image: Image) -> list[str]:
     return [f"{name} moves. The copy that ran was built on {day or 'an unknown day'}."]
 
 
+def _job(launch: Launch, inside: str, host: str) -> tuple[jobs.Job, list[str]]:
+    """And the words that come before its command."""
+    if launch.checkpoint is None:
+        return jobs.start(launch, inside, host, PORT), []
+    folders = {wanted: mounts.in_hub_cache(folder) for wanted, folder in launch.companions.items()}
+    located = replace(launch, args=companions.with_folders(launch.args, folders))
+    named = mounts.named(launch.checkpoint, launch.args)
+    files, words = mounts.furnishing(inside, named)
+    return jobs.start(located, named, host, PORT) | files, words
+
+
 def _options(node: Node, launch: Launch, api_key: str, checkpoint: list[Mount]) -> dict[str, Any]:
-    ids = [gpu.uuid for gpu in launch.gpus]
-    # Images ask for every GPU by this variable, and where nvidia is the default runtime they get them.
-    given = {**launch.env, "NVIDIA_VISIBLE_DEVICES": ",".join(ids) or "void"}
-    options: dict[str, Any] = {"shm_size": _SHARED_MEMORY, "environment": given}
-    if ids and node.gpus_by == "request":
-        options["device_requests"] = [DeviceRequest(device_ids=ids, capabilities=[["gpu"]])]
+    options = gpu_options(node, launch.gpus)
+    given = {**launch.passed_on, **launch.env, **options["environment"]}
+    options |= {"shm_size": _SHARED_MEMORY, "environment": given}
     if launch.checkpoint is None:
         return options | {"network_mode": "none"}
     if node.network:
         options["network"] = node.network
     elif node.url is None:
         options["ports"] = {f"{PORT}/tcp": ("127.0.0.1", None)}
-    # A draft model or a tokenizer that the arguments name is fetched by the server itself.
     return options | {
-        "environment": {**mounts.hub_environment(), **given, "VLLM_API_KEY": api_key},
+        "environment": {**mounts.arm_environment(), **given, "VLLM_API_KEY": api_key},
         "volumes": mounts.hub_cache(node),
         "mounts": checkpoint,
     }

@@ -1,6 +1,6 @@
 """Ask a node about its own disk and GPUs, by way of a short-lived container."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +16,21 @@ from twinrun.nodes import Node
 from twinrun.runtimes import containers, jobs
 from twinrun.runtimes.engines import engine_faults
 
+# Images ask for every GPU by this variable, and where nvidia is the default runtime they get them.
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
 # A node that cannot reach the hub is no worse for it, and another may hold the checkpoint.
 _ERRORS = {"BadInput": BadInput, "NodeUnfit": NodeUnfit, "Unreachable": NodeUnfit}
 # What engines say when the NVIDIA Container Toolkit is not installed.
 _NO_TOOLKIT = ("could not select device driver", "no known GPU vendor")
+
+
+def gpu_options(node: Node, given: Sequence[gpus.Gpu]) -> dict[str, Any]:
+    ids = [gpu.uuid for gpu in given]
+    options: dict[str, Any] = {"environment": {VISIBLE_DEVICES: ",".join(ids) or "void"}}
+    if ids and node.gpus_by == "request":
+        options["device_requests"] = [DeviceRequest(device_ids=ids, capabilities=[["gpu"]])]
+    return options
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Errands:
 
     def gpus(self, image: str) -> list[gpus.Gpu]:
         """The toolkit puts `nvidia-smi` into any container that asks for GPUs."""
-        env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+        env = {VISIBLE_DEVICES: "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
         options: dict[str, Any] = {"environment": env}
         if self.node.gpus_by == "request":
             options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
@@ -49,6 +60,20 @@ class Errands:
                 raise
         return gpus.read_reply(reply["code"], reply["out"], reply["err"]) if reply else []
 
+    def require_gpus(self, image: str, given: Sequence[gpus.Gpu]) -> None:
+        """Podman accepts a request for GPUs and ignores it, as Docker does the variable without the runtime."""
+        asked = {"timeout": gpus.QUERY_TIMEOUT_S}
+        seen: list[str] = self.run(image, "gpus_in_sight", asked, **gpu_options(self.node, given))
+        uuids = [gpu.uuid for gpu in given]
+        # A declared GPU has no UUID, and neither has a device.
+        comparable = all(name.startswith("GPU-") for name in (*seen, *uuids))
+        if len(seen) != len(given) or (comparable and set(seen) != set(uuids)):
+            raise NodeFault(
+                f"An arm on {self.node.label} is to have the GPUs {', '.join(uuids)}, but its container gets "
+                f"{', '.join(seen) or 'none'}. Check the NVIDIA Container Toolkit and the node's `gpus_by`. "
+                "Podman ignores a request for GPUs."
+            )
+
     def _answer(self, image: str, job: jobs.Job, options: Mapping[str, Any]) -> Any:
         with self.finished(image, image, job, **options) as container:
             (event,) = containers.events_of(container)
@@ -60,6 +85,8 @@ class Errands:
     def finished(self, image: str, name: str, job: jobs.Job, **options: Any) -> Iterator[Container]:
         """A container that has done its job well."""
         options.setdefault("network_mode", "none")
+        # Where nvidia is the default runtime it would put in its driver, and a commit would keep empty files.
+        options["environment"] = {VISIBLE_DEVICES: "void", **options.get("environment", {})}
         with ExitStack() as stack:
             try:
                 container = stack.enter_context(

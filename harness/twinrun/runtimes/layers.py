@@ -12,6 +12,7 @@ from docker.models.images import Image
 
 from twinrun.local.archives import Files, tar_stream
 from twinrun.runtimes import containers, jobs
+from twinrun.runtimes.errands import VISIBLE_DEVICES
 
 
 def image_of(
@@ -52,7 +53,9 @@ def _load(engine: docker.DockerClient, base: Image, layer: bytes, name: str) -> 
 
 def _commit(container: Container, base: Image, name: str, labels: Iterable[str]) -> Image:
     config = base.attrs["Config"]
+    env = dict(pair.partition("=")[::2] for pair in config.get("Env") or [])
     changes = [
+        f"ENV {VISIBLE_DEVICES}={json.dumps(env.get(VISIBLE_DEVICES, ''))}",
         f"USER {config.get('User') or 'root'}",
         f"ENTRYPOINT {json.dumps(config.get('Entrypoint') or ['python3'])}",
         f"CMD {json.dumps(config.get('Cmd') or [])}",

@@ -4,13 +4,16 @@ import base64
 import secrets
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from docker.types import Mount
+from huggingface_hub import constants as hub_constants
 
 from twinrun import local
-from twinrun.checkpoints import CONFIGS, Checkpoint, is_folder_name
+from twinrun.checkpoints import CONFIGS, Checkpoint, is_folder_name, prune_unfinished
+from twinrun.companions import Companion
 from twinrun.errors import BadInput, NodeFault
 from twinrun.inspection import Inspection, inspect_checkpoint
 from twinrun.inspection.scales import ScaleValues, Tally
@@ -18,10 +21,11 @@ from twinrun.inspection.shards import Tensor
 from twinrun.local.archives import tar_stream, tree
 from twinrun.local.checkpoints import local_checkpoint
 from twinrun.nodes import Node
-from twinrun.runtimes import mounts
+from twinrun.runtimes import containers, mounts
 from twinrun.runtimes.base import Build
-from twinrun.runtimes.engines import engine_faults
+from twinrun.runtimes.engines import connect, engine_faults
 from twinrun.runtimes.errands import Errands
+from twinrun.runtimes.images import tools_image
 from twinrun.runtimes.mounts import CHECKPOINT, HUB_CACHE
 
 _DOCUMENTS = (*CONFIGS, "hf_quant_config.json", "*.index.json")
@@ -50,7 +54,10 @@ class NodeDisk:
         if revision:
             raise BadInput(f"{model} is a folder, so it has no revision {revision}.")
         folder = Path(model) if _is_folder(model) else self._upload(model, build)
-        return Checkpoint(folder, self._read(folder, build, "fingerprint"))
+        return Checkpoint(folder, **self._read(folder, build, "fingerprint"))
+
+    def companion(self, wanted: Companion, build: Build) -> Checkpoint:
+        return self._download(wanted.name, wanted.revision, build, wanted.part)
 
     def inspect(self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool) -> Inspection:
         """On a copy that has the headers, and holes where the weights are."""
@@ -82,21 +89,23 @@ class NodeDisk:
             mounts.file_by_file({name: folder / name for name in found["files"]}) if found["links"] else whole
         )
 
-    def _download(self, name: str, revision: str | None, build: Build) -> Checkpoint:
+    def _download(
+        self, name: str, revision: str | None, build: Build, part: str = "checkpoint"
+    ) -> Checkpoint:
         self._say(f"Fetching {name} on {self._node.label}")
         found = self._run(
             build,
             "download",
-            {"name": name, "revision": revision},
+            {"name": name, "revision": revision, "part": part},
+            writes=True,
             user="0",
             environment=mounts.hub_environment(),
             network_mode=self._node.network or "default",
         )
-        for message in found["said"]:
-            if not message.startswith("Downloading"):
-                self._say(message)
+        for note in found["notes"]:
+            self._say(note)
         folder = Path(found["folder"]).relative_to(HUB_CACHE)
-        return Checkpoint(folder, folder.name)
+        return Checkpoint(folder, folder.name, tuple(found["notes"]), found["config"])
 
     def _upload(self, model: str, build: Build) -> Path:
         made = local_checkpoint(model, self._cache, self._say)
@@ -110,14 +119,14 @@ class NodeDisk:
                 str(build.digest),
                 entrypoint="python3",
                 labels=errands.labels,
-                volumes=mounts.hub_cache(self._node),
+                volumes=mounts.hub_cache(self._node, writable=True),
             )
             try:
                 holder.put_archive(HUB_CACHE, tar_stream(tree(made, unfinished)))
             finally:
                 holder.remove(force=True)
         move = {"source": f"{HUB_CACHE}/{unfinished}", "destination": f"{HUB_CACHE}/{folder}"}
-        self._run(build, "move", move, user="0")
+        self._run(build, "move", move, writes=True, user="0")
         return folder
 
     def _scales(
@@ -136,11 +145,12 @@ class NodeDisk:
         inside, its_mounts = self.mounted(folder, build)
         return self._run(build, do, {"folder": inside, **given}, mounts=its_mounts)
 
-    def _run(self, build: Build, do: str, given: Mapping[str, object], **options: Any) -> Any:
+    def _run(
+        self, build: Build, do: str, given: Mapping[str, object], *, writes: bool = False, **options: Any
+    ) -> Any:
+        volumes = mounts.hub_cache(self._node, writable=writes)
         try:
-            return self._errands().run(
-                str(build.digest), do, given, volumes=mounts.hub_cache(self._node), **options
-            )
+            return self._errands().run(str(build.digest), do, given, volumes=volumes, **options)
         except NodeFault as error:
             # A mistyped path must not get the node set aside.
             _, refused, why = str(error).partition('invalid mount config for type "bind": ')
@@ -151,6 +161,24 @@ class NodeDisk:
             raise self._node.lacking(
                 f"{said}. Give a checkpoint folder on the node, or a hub name."
             ) from error
+
+
+def prune_downloads(node: Node, cache: Path, *, dry_run: bool) -> list[int]:
+    """Delete what killed downloads have left in the node's hub cache, and give each file's size."""
+    if node.url is None:
+        try:
+            return prune_unfinished(Path(hub_constants.HF_HUB_CACHE), dry_run)
+        except OSError as error:
+            raise NodeFault(f"Cannot delete {error.filename}: {error.strerror}.") from error
+    with closing(connect(node)) as engine:
+        sizes: list[int] = Errands(engine, node, {containers.LABEL: "prune"}).run(
+            tools_image(engine, node, cache, lambda _: None),
+            "prune",
+            {"folder": HUB_CACHE, "dry_run": dry_run},
+            user="0",
+            volumes=mounts.hub_cache(node, writable=not dry_run),
+        )
+    return sizes
 
 
 def _is_folder(model: str) -> bool:

@@ -37,21 +37,27 @@ def listing(folder: str) -> dict[str, Any]:
     return {"files": shown, "links": any(names[name].is_symlink() for name in shown)}
 
 
-def fingerprint(folder: str) -> str:
-    from twinrun.checkpoints import fingerprint
+def fingerprint(folder: str) -> dict[str, Any]:
+    from twinrun.checkpoints import config_of, fingerprint
 
     if sockets := [path for path in Path(folder).rglob("*") if path.is_socket()]:
         raise BadInput(f"{sockets[0].name} in the checkpoint is a socket, and no arm may be given one.")
-    return fingerprint(Path(folder))
+    return {"revision": fingerprint(Path(folder)), "config": config_of(Path(folder))}
 
 
-def download(name: str, revision: str | None) -> dict[str, Any]:
+def download(name: str, revision: str | None, part: Any = "checkpoint") -> dict[str, Any]:
     try:
         from twinrun import hub
     except ImportError as error:
         raise NodeUnfit(f"The image cannot download {name}: {error}. Give a folder on the node.") from error
-    said: list[str] = []
-    return {"folder": str(hub.download(name, revision, said.append)), "said": said}
+    found = hub.fetch(name, revision, print, part)
+    return {"folder": str(found.folder), "notes": found.notes, "config": found.config}
+
+
+def prune(folder: str, dry_run: bool) -> list[int]:
+    from twinrun.checkpoints import prune_unfinished
+
+    return prune_unfinished(Path(folder), dry_run)
 
 
 def outline(folder: str, documents: list[str]) -> dict[str, Any]:
@@ -128,6 +134,14 @@ def command(words: list[str], timeout: float) -> dict[str, Any] | None:
     return {"code": done.returncode, "out": done.stdout, "err": done.stderr}
 
 
+def gpus_in_sight(timeout: float) -> list[str]:
+    """Their UUIDs, or their devices where the image has not asked for `nvidia-smi`."""
+    reply = command(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout)
+    if reply and not reply["code"]:
+        return list(reply["out"].split())
+    return sorted(map(str, Path("/dev").glob("nvidia[0-9]*")))
+
+
 def free_bytes(folders: list[str]) -> list[int]:
     return [shutil.disk_usage(folder).free for folder in folders]
 
@@ -152,11 +166,13 @@ def _do(job: dict[str, Any]) -> dict[str, Any]:
         listing,
         fingerprint,
         download,
+        prune,
         outline,
         scales,
         exists,
         move,
         command,
+        gpus_in_sight,
         free_bytes,
         reach,
     ]

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import textwrap
 from collections.abc import Hashable, Iterable, Iterator
 from datetime import date, time
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from twinrun.errors import BadInput
+from twinrun.server_args import without_comments
 from twinrun.targets import NAME_PATTERN, VARIABLE_PATTERN
 from twinrun.text import MIB, read_text
 
@@ -24,6 +26,8 @@ _IN_WORDS = {
     NAME_PATTERN: "must start with a letter, a digit or `_`, and go on with those or `.`, `+` and `-`",
     VARIABLE_PATTERN: "a variable's name has only ASCII letters, digits and `_`, and starts with no digit",
 }
+
+_ARGUMENTS = ("args", "serve_args", "server_args")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -43,12 +47,25 @@ class _TextLoader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"`{key.value}` is given twice", key.start_mark)
                 seen.add(key.value)
+                if key.value in _ARGUMENTS and isinstance(value, yaml.ScalarNode):
+                    _keep_line_ends(value)
         return super().construct_mapping(node, deep)
+
+
+def _keep_line_ends(node: yaml.ScalarNode) -> None:
+    """A comment among a server's arguments ends with its line, and YAML folds the lines into one."""
+    start, end = node.start_mark, node.end_mark
+    if node.style == "|" or start.line == end.line or without_comments(node.value) == node.value:
+        return
+    if node.style != ">":
+        problem = "arguments that have comments and several lines belong in a block, under `|`"
+        raise yaml.MarkedYAMLError(None, None, problem, start)
+    node.value = textwrap.dedent(str(start.buffer)[start.index : end.index].partition("\n")[2])
 
 
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])

@@ -79,7 +79,7 @@ def test_a_server_answers_many_at_once_and_nobody_else(host, serving, over, monk
         assert "refused" in host.inside("bash", "-c", f"</dev/tcp/{address}/8000").stderr
         assert not container.attrs["HostConfig"]["Privileged"]
         mounts = {mount["Destination"]: mount["RW"] for mount in container.attrs["Mounts"]}
-        assert mounts == {"/checkpoint": False, "/huggingface": True}
+        assert mounts == {"/checkpoint": False, "/huggingface": False}
         assert running.api_key not in json.dumps([container.labels, container.attrs["Args"]])
         assert "startup complete" in running.log()
 

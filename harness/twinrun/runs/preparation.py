@@ -207,9 +207,7 @@ def _check_stages(arm: PreparedArm) -> list[str]:
         )
     if needed or server_args.gpus_of_stages(args, arm.plan.model or ""):
         return []
-    return [
-        f"twinrun cannot tell how many GPUs the stages of --omni use, and gave {count}. For more, give --gpus."
-    ]
+    return [f"The stages of --omni were given {count} GPU(s). If they use more, say how many with --gpus."]
 
 
 def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:

@@ -12,6 +12,7 @@ from docker.types import DeviceRequest
 
 from twinrun import gpus
 from twinrun.errors import BadInput, NodeFault, NodeUnfit
+from twinrun.gpus import Gpu
 from twinrun.nodes import Node
 from twinrun.runtimes import containers, jobs
 from twinrun.runtimes.engines import engine_faults
@@ -25,7 +26,7 @@ _ERRORS = {"BadInput": BadInput, "NodeUnfit": NodeUnfit, "Unreachable": NodeUnfi
 _NO_TOOLKIT = ("could not select device driver", "no known GPU vendor")
 
 
-def gpu_options(node: Node, given: Sequence[gpus.Gpu]) -> dict[str, Any]:
+def gpu_options(node: Node, given: Sequence[Gpu]) -> dict[str, Any]:
     ids = [gpu.uuid for gpu in given]
     options: dict[str, Any] = {"environment": {VISIBLE_DEVICES: ",".join(ids) or "void"}}
     if ids and node.gpus_by == "request":
@@ -60,8 +61,8 @@ class Errands:
                 raise
         return gpus.read_reply(reply["code"], reply["out"], reply["err"]) if reply else []
 
-    def require_gpus(self, image: str, given: Sequence[gpus.Gpu]) -> None:
-        """Podman accepts a request for GPUs and ignores it, as Docker does the variable without the runtime."""
+    def require_gpus(self, image: str, given: Sequence[Gpu]) -> None:
+        """Podman accepts a request for GPUs and ignores it, as Docker may ignore the variable."""
         asked = {"timeout": gpus.QUERY_TIMEOUT_S}
         seen: list[str] = self.run(image, "gpus_in_sight", asked, **gpu_options(self.node, given))
         uuids = [gpu.uuid for gpu in given]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def link_cache(shared: Path, private: Path) -> None:
-    """The hub's client writes even when it has the files, so it gets a cache of links to the read-only one."""
+    """The hub's client writes even when it has the files, so it gets a cache of links."""
 
     def link(source: str, destination: str) -> None:
         if Path(source).relative_to(shared).parts[1] == "refs":

@@ -22,10 +22,15 @@ _LOOKUP_TIMEOUT_S = 30.0
 # A task's repeats take the seeds that follow its own.
 _SEEDS_A_PASS = 1_000_000
 _SALT = "cache_salt"
+_REFUSED = (400, 422)
 _COMPLETIONS = "/v1/completions"
 _WITH_LOGPROBS = {"temperature": 0, "seed": 1234, "logprobs": 1, "return_tokens_as_token_ids": True}
 
 _Result = TypeVar("_Result")
+
+
+class _BadReply(RequestFailed):
+    """It came whole and with HTTP 200."""
 
 
 class Client:
@@ -47,9 +52,15 @@ class Client:
         self._salt: str | None = None
         self._counting = threading.Lock()
         self.tries = 0
+        """Of requests with a body. Looking up the server's health, models or version is not counted."""
         self.failed_tries = 0
         """Also those that a retry mended."""
+        self.server_errors = 0
+        """The failed tries that the server itself answered badly: HTTP 500, or 200 with no answer."""
+        self.refusals = 0
+        """The failed tries that it refused as bad requests. The rest may be the network's doing."""
         self.first_failure: str | None = None
+        """The first server error, if there is one."""
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +77,8 @@ class Client:
         view._seed_shift = (number - 1) * _SEEDS_A_PASS
         # Random, since a server that twinrun did not start may remember an earlier run.
         view._salt = secrets.token_hex(16)
-        view.tries, view.failed_tries, view.first_failure = 0, 0, None
+        view.tries = view.failed_tries = view.server_errors = view.refusals = 0
+        view.first_failure = None
         return view
 
     @property
@@ -159,31 +171,37 @@ class Client:
             except RequestFailed as failure:
                 if body and _SALT in body and _refuses_salt(failure):
                     raise
-                self._count(failure)
+                self._count(body, failure)
                 if body and isinstance(failure, TimedOut):
                     self._notice_a_hang()
                 pause = next(pauses, None)
                 if pause is None or not _may_pass(failure) or not self._still_there_after(pause):
                     raise
             else:
-                self._count(None)
+                self._count(body, None)
                 return result
 
     def _read(self, path: str, content: bytes, read: Callable[[bytes], _Result]) -> _Result:
         try:
             return read(content)
         except NoAnswerError as error:
-            raise RequestFailed(f"{path} answered HTTP 200, {self.brief(error)}") from error
+            raise _BadReply(f"{path} answered HTTP 200, {self.brief(error)}") from error
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             said = self.brief(content.decode(errors="replace"))
-            raise RequestFailed(f"{path} gave a reply unlike vLLM's: {said}") from error
+            raise _BadReply(f"{path} gave a reply unlike vLLM's: {said}") from error
 
-    def _count(self, failure: RequestFailed | None) -> None:
+    def _count(self, body: dict[str, Any] | None, failure: RequestFailed | None) -> None:
+        if body is None or self._connection.closed.is_set():
+            return
         with self._counting:
             self.tries += 1
             if failure:
+                erred = failure.status == 500 or isinstance(failure, _BadReply)
+                if self.first_failure is None or (erred and not self.server_errors):
+                    self.first_failure = str(failure)
                 self.failed_tries += 1
-                self.first_failure = self.first_failure or str(failure)
+                self.server_errors += erred
+                self.refusals += failure.status in _REFUSED
 
     def _notice_a_hang(self) -> None:
         """Waiting out every retry of every request to a hung server would take hours."""
@@ -204,7 +222,7 @@ class Client:
 
 def _refuses_salt(failure: RequestFailed) -> bool:
     """vLLM ignores a field that it does not know, but its V0 engine knows this one and refuses it."""
-    return failure.status in (400, 422) and _SALT in str(failure)
+    return failure.status in _REFUSED and _SALT in str(failure)
 
 
 def _may_pass(failure: RequestFailed) -> bool:

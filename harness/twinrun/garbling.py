@@ -6,6 +6,7 @@ import unicodedata
 SCRIPT = "script:"
 """Starts the mark of a writing system that the question does not use."""
 
+_WINDOWS_1252 = bytes(range(0x80, 0xA0)).decode("cp1252", errors="ignore")
 _BYTE_MARKS = re.compile(
     # Byte-level BPE's space and line break, where Maltese, which has these capitals, would not put them.
     r"(?<=[a-z0-9.,:=#])[ĠĊ]|[ĠĊ](?=[0-9#]|[A-Z][a-z])|ĊĊ"
@@ -14,7 +15,7 @@ _BYTE_MARKS = re.compile(
     # A token limit can cut the last character in two.
     r"|\ufffd(?!\ufffd*\s*$)"
     # UTF-8 that was read as Latin-1 or Windows-1252, or left in byte-level BPE's alphabet.
-    r"|[ÂÃ][\x80-\xbf]|â[€Ģ]|[à-ï][\x80-\x9f\xa1-\xbfĢ-Ń]{2}"
+    rf"|[ÂÃ][\x80-\xbf{_WINDOWS_1252}]|â[€Ģ]|[à-ï][\x80-\x9f\xa1-\xbfĢ-Ń]{{2}}"
     r"|[\x00-\x08]"
 )
 _CONTROL_TOKENS = re.compile(

@@ -1,10 +1,13 @@
 import socket
+import threading
 from contextlib import suppress
 
 import pytest
 
 from tests import standin
+from twinrun import collapse
 from twinrun.client import Client, RequestFailed
+from twinrun.samples import Sample
 from twinrun.suites.loads import Loads
 from twinrun.targets import SuiteSpec
 
@@ -92,3 +95,124 @@ def test_a_connection_that_opens_while_the_client_closes_is_closed_too(monkeypat
         with suppress(RequestFailed):
             client.models()
         assert [each.fileno() for each in opened] == [-1]
+
+
+def counts(client):
+    return client.tries, client.failed_tries, client.server_errors, client.refusals
+
+
+def test_a_pass_counts_its_own_tries_and_those_that_a_retry_mended():
+    with standin.serve(fail_every=3) as server, connect(server) as client:
+        first = client.for_pass(1)
+        with pytest.raises(RequestFailed):
+            first.complete("1", max_tokens=10**6)
+        assert [bool(first.complete("1").text) for _ in range(5)] == [True] * 5
+        assert (first.healthy(), first.models()) == (True, ["standin"])
+        assert counts(first) == (8, 3, 2, 1)
+        assert "HTTP 500" in first.first_failure
+        second = first.for_pass(2)
+        assert (counts(second), second.first_failure) == ((0, 0, 0, 0), None)
+
+
+def test_a_lost_connection_is_no_error_of_the_server():
+    with standin.serve() as server:
+        pass
+    with connect(server) as client:
+        with pytest.raises(RequestFailed):
+            client.complete("1")
+        assert counts(client) == (4, 4, 0, 0)
+
+
+def test_no_two_passes_share_a_salt_even_with_one_number():
+    with standin.serve() as server, connect(server) as client:
+        for view in map(client.for_pass, (1, 1, 2)):
+            view.complete("1")
+            view.chat([{"role": "user", "content": "1"}])
+    salts = [body["cache_salt"] for body in server.requests]
+    assert (salts[::2], len(set(salts))) == (salts[1::2], 3)
+
+
+def test_a_server_that_refuses_the_salt_is_asked_without_it():
+    with standin.serve(refuses_salt=1) as server, connect(server) as client:
+        view = client.for_pass(1)
+        assert view.complete("1") == client.for_pass(2).complete("1")
+    assert ["cache_salt" in body for body in server.requests] == [True, False, False]
+    assert counts(view) == (1, 0, 0, 0)
+
+
+ROUTES = {
+    "complete": lambda client: client.complete("1"),
+    "chat": lambda client: client.chat([{"role": "user", "content": "1"}]),
+    "score": lambda client: client.score(list(b"the quick brown fox")),
+    "generate": lambda client: client.generate([65], 32),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("abort", "finish reason `abort`"),
+        ("error", "finish reason `error`"),
+        ("error_body", "with an error: The request was lost"),
+        ("no_choices", "no choices"),
+        ("null_text", "no text"),
+    ],
+)
+def test_http_200_without_an_answer_is_a_failed_request(route, fault, said):
+    with standin.serve(no_answer=fault) as server, connect(server) as client:
+        with pytest.raises(RequestFailed, match=said):
+            ROUTES[route](client)
+        assert counts(client) == (4, 4, 4, 0)
+
+
+@pytest.mark.parametrize("route", ["score", "generate"])
+@pytest.mark.parametrize(
+    ("numbers", "said"), [("logits", "above zero"), ("zeros", "zero|add up"), ("too_likely", "add up to 1.")]
+)
+def test_impossible_numbers_fail_an_arm_and_are_never_retried(route, numbers, said):
+    with standin.serve(numbers=numbers) as server, connect(server) as client:
+        with pytest.raises(RequestFailed, match=said) as failure:
+            ROUTES[route](client)
+        assert len(server.requests) == 1
+    found = collapse.non_finite([collapse.unanswered(Sample(suite="s", question="0"), failure.value)])
+    assert (found.kind, "impossible log-probabilities" in found.diagnosis.line) == ("collapsed", True)
+
+
+def test_a_trickling_body_does_not_outlast_the_timeout(monkeypatch):
+    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    with (
+        standin.serve(trickle=0.05) as server,
+        connect(server, timeout=0.3) as client,
+        pytest.raises(RequestFailed, match=r"did not answer within 0\.3 s"),
+    ):
+        client.complete("1")
+
+
+def test_trickling_headers_do_not_make_a_server_healthy(monkeypatch):
+    monkeypatch.setattr("twinrun.client._HEALTH_TIMEOUT_S", 0.3)
+    done = threading.Event()
+
+    def trickle():
+        with listener.accept()[0] as connection, suppress(OSError):
+            for byte in b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nPadding: " + b"x" * 100 + b"\r\n\r\n":
+                if done.wait(0.05):
+                    return
+                connection.send(bytes([byte]))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=trickle, daemon=True)
+        thread.start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with Client(url, api_key=None, model="m", timeout=30) as client:
+            assert not client.healthy()
+        done.set()
+        thread.join()
+
+
+def test_a_hang_in_one_pass_is_known_to_the_whole_client():
+    with standin.serve(hang_after=0) as server, connect(server, timeout=0.3) as client:
+        assert not client.hung
+        with pytest.raises(RequestFailed, match="answered nothing"):
+            client.for_pass(1).complete("1")
+        assert client.hung

@@ -84,6 +84,29 @@ def test_decoding_and_prefill_agree_on_the_same_tokens(client):
     assert reread.logprobs[len(tokens) :] == pytest.approx(decoded.logprobs, abs=0.3)
 
 
+def test_every_route_takes_a_passs_salt_and_answers_as_without_it(client):
+    tokens, _ = client.tokenize(QUESTION)
+    salted, settings = client.for_pass(2), {"max_tokens": 3, "temperature": 0}
+    assert salted.complete(QUESTION, **settings) == client.complete(QUESTION, **settings)
+    assert salted.chat([{"role": "user", "content": QUESTION}], **settings).text
+    assert salted.score(tokens).logprobs == pytest.approx(client.score(tokens).logprobs, abs=0.1)
+    assert (salted.tries, salted.failed_tries) == (3, 0)
+    # A refusal of the salt would be got round and not counted.
+    assert client.post("/v1/completions", {"prompt": "1", "max_tokens": 1, "cache_salt": "a" * 32}, bool)
+
+
+def test_sampled_answers_repeat_within_a_pass_and_differ_between_passes(client, server, monkeypatch):
+    if hasattr(server, "faults"):
+        monkeypatch.setattr(server.faults, "sampling", 0.5)
+
+    def sampled(number):
+        return client.for_pass(number).complete(QUESTION, max_tokens=32, temperature=1.0, seed=1234).text
+
+    first = sampled(1)
+    assert sampled(1) == first
+    assert any(sampled(number) != first for number in range(2, 9))
+
+
 def test_every_suite_gets_scores_and_finds_the_server_sound(client, tmp_path):
     specs = [
         SuiteSpec(name="loads"),

@@ -170,11 +170,17 @@ def test_a_file_that_is_cut_is_truncated_though_it_is_long_enough(bench, quick_j
         (STREAMED, lambda reply: reply[: len(reply) // 2], "ended its stream before [DONE]"),
         (STREAMED, lambda reply: b"", "ended its stream before [DONE]"),
         (STREAMED, with_an_error, "ended its stream with an error: Engine died"),
+        (STREAMED, lambda reply: reply.replace(b'"stop"', b'"abort"'), "with the finish reason `abort`"),
+        (STREAMED, lambda reply: b"data: [DONE]\n\n", "neither text nor audio"),
+        (WHOLE, lambda reply: reply.replace(b'"stop"', b'"error"'), "with the finish reason `error`"),
+        (WHOLE, lambda reply: b'{"choices": []}', "with no choices"),
+        ({}, lambda reply: b'{"error": {"message": "Stage 1 died"}}', "with an error: Stage 1 died"),
         (WHOLE, lambda reply: reply[: len(reply) // 2], "a reply unlike vLLM's"),
         (WHOLE, lambda reply: b'{"choices": [{"message": {"audio": {"data": 1}}}]}', "a reply unlike vLLM's"),
     ],
 )
-def test_a_reply_that_breaks_off_is_a_failed_request(bench, quick_judge, way, spoil, error):
+def test_a_reply_that_breaks_off_is_a_failed_request(bench, quick_judge, monkeypatch, way, spoil, error):
+    monkeypatch.setattr("twinrun.client._PAUSES", ())
     with omni.serve(spoil=spoil) as server:
         [sample], _ = heard(bench, server, **way)
     assert error in sample.error

@@ -13,6 +13,8 @@ from tests.standin.vllm.model import COLLAPSES, logprob
 from tests.standin.vllm.server import encode
 from twinrun.client import Client, Reply
 from twinrun.errors import BadInput
+from twinrun.suites import require_suite
+from twinrun.suites.caveats import mtp_note
 from twinrun.targets import SuiteSpec
 
 STRICT, FLEXIBLE = "exact_match,strict-match", "exact_match,flexible-extract"
@@ -182,6 +184,73 @@ def test_the_figures_count_symptoms_on_both_arms(build, server, ask):
         0,
         {"symptom": "stuck", "before": 0, "after": 1},
     )
+
+
+def test_passes_and_repeats_share_no_seed_and_the_arms_share_all(build, server, task_file):
+    suite = build(task_file(repeats=3, generation_kwargs={"temperature": 0.7, "seed": 7}), limit=1)
+    for _ in ("before", "after"):
+        with Client(server.url, api_key=None, model=server.model, timeout=30) as client:
+            for number in (1, 2, 3):
+                list(suite.ask(client.for_pass(number), suite.questions))
+    seeds = [body["seed"] for body in server.requests]
+    assert (seeds[:3], len(set(seeds)), seeds[9:]) == ([7, 8, 9], 9, seeds[:9])
+
+
+@pytest.mark.parametrize("garble", ["no_spaces", "byte_marks", "control_tokens", "stray_script"])
+def test_garbled_answers_are_found_though_every_one_is_right(build, server, ask, garble):
+    suite = build()
+    before = ask(suite)
+    server.faults.garble = garble
+    after = ask(suite)
+    assert all(sample.scores[STRICT] for sample in after)
+    assert [(d.symptom, d.after, d.beyond_noise) for d in suite.damage(before, after)] == [(garble, 12, True)]
+
+
+def test_an_end_token_that_the_task_stops_at_has_still_leaked(build, ask, monkeypatch):
+    suite = build(chat=True)
+    before = ask(suite)
+    monkeypatch.setattr("tests.standin.vllm.model.answer", lambda *_: "It is one.\n#### 1<|im_end|>")
+    after = ask(suite)
+    assert after[0].answer == "It is one.\n#### 1"
+    assert [d.symptom for d in suite.damage(before, after)] == ["control_tokens"]
+
+
+@pytest.fixture
+def choosing(build, task_file):
+    choices = {"doc_to_choice": ["yes", "no"], "doc_to_target": 0, "metric_list": [{"metric": "acc"}]}
+    return build(task_file(output_type="multiple_choice", filter_list=None, **choices), shots=0)
+
+
+def test_impossible_log_probabilities_fail_a_multiple_choice_task(choosing, server, ask):
+    server.faults.numbers = "logits"
+    assert "impossible log-probabilities" in choosing.failure(ask(choosing, ["0"])).diagnosis.line
+
+
+def test_mtp_is_warned_of_only_where_prompts_are_scored(build, choosing):
+    scoring = [build(limit=1), choosing, build("logprobs", limit=1)]
+    for args in (
+        ["--speculative-config", '{"method": "qwen3_next_mtp", "num_speculative_tokens": 2}'],
+        ["--speculative-config.method=mtp"],
+        ["--spec-method", "mtp"],
+    ):
+        assert "the scores of mine, logprobs rest on them" in mtp_note(args, scoring)
+        assert mtp_note(args, scoring[:1]) is None
+    assert mtp_note(["--spec-method", "ngram", "--served-model-name", "mtp"], scoring) is None
+
+
+def test_a_suites_name_is_checked_without_its_data():
+    require_suite(SuiteSpec(name="gsm8k_cot"))
+    with pytest.raises(BadInput, match="does not exist"):
+        require_suite(SuiteSpec(name="absent.yaml"))
+
+
+def test_building_suites_lifts_the_limit_on_open_files():
+    check = (
+        "from resource import *; from twinrun.suites import build_suites;"
+        "most = getrlimit(RLIMIT_NOFILE)[1]; setrlimit(RLIMIT_NOFILE, (64, most));"
+        "build_suites([], None, print); files = [open('/dev/null') for _ in range(200)]"
+    )
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
 def test_word_problems_are_never_called_gsm8k(build, ask):

@@ -103,6 +103,13 @@ def test_errors_are_counted_where_they_are(bench, folder):
     )
 
 
+@pytest.mark.parametrize("chat", [False, True])
+def test_no_text_is_a_failed_request_and_an_empty_one_is_wrong(bench, folder, monkeypatch, chat):
+    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    [(absent, _), (empty, _)] = (transcribed(bench, folder, text, chat=chat) for text in (None, ""))
+    assert ("with no text" in absent.error, absent.scores, empty.scores["wer"]) == (True, {}, 1)
+
+
 def test_chinese_is_counted_in_characters(bench, folder):
     (folder / "0.txt").write_text("今天天气很好。我们去公园")
     sample, _ = transcribed(bench, folder, "今天天气真好我们去公园")

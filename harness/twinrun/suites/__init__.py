@@ -15,7 +15,7 @@ from twinrun.values import repeated
 if TYPE_CHECKING:
     from twinrun.runs.workplace import Workplace
 
-__all__ = ["Suite", "build_suites", "gsm8k_available"]
+__all__ = ["Suite", "build_suites", "gsm8k_available", "require_suite"]
 
 
 # lm-eval and `datasets` keep state in their modules, and a worker prepares several runs at once.
@@ -36,6 +36,17 @@ def build_suites(
     if twice := repeated(names):
         raise BadInput(f"Two suites are named {twice}. Give the task in the file another name.")
     return suites
+
+
+def require_suite(spec: SuiteSpec) -> None:
+    """Refuse a name that is no suite, without loading any data."""
+    if spec.name in ("loads", "probe", "logprobs", "speech", "transcription", "gsm8k"):
+        return
+    with _ONE_AT_A_TIME:
+        from twinrun.suites import catalog
+
+        with catalog.preparing(spec):
+            catalog.find(spec.name)
 
 
 def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None], on_gpus: bool) -> list[Suite]:

@@ -79,7 +79,7 @@ def preparing(spec: SuiteSpec) -> Iterator[None]:
 
 
 def load(spec: SuiteSpec, gsm8k_dir: Path | None) -> Loaded:
-    manager, config = _find(spec.name)
+    manager, config = find(spec.name)
     name = config.get("group") or config.get("task")
     if not isinstance(name, str):
         raise BadInput(f"{spec.name} is not an lm-eval task file: it needs a `task` or `group` name.")
@@ -115,7 +115,7 @@ def _definition(name: str, tasks: dict[str, Any]) -> str:
     return hashlib.sha256(b"\0".join([text.encode(), *code])).hexdigest()
 
 
-def _find(name: str) -> tuple[Any, dict[str, Any]]:
+def find(name: str) -> tuple[Any, dict[str, Any]]:
     """Indexing every shipped task takes lm-eval over ten seconds, so only a group pays for it."""
     bare = TaskManager(include_defaults=False)
     if name in ("gsm8k", problems.NAME):

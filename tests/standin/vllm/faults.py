@@ -33,6 +33,24 @@ class Faults:
     """Nats taken from every token, from those after the 700th, and from those being generated."""
     non_finite: str = ""
     """`nan` or `-inf`."""
+    numbers: str = ""
+    """A key of `spoiling.NUMBERS`: what it gives in place of log-probabilities."""
+    fail_every: int = 0
+    """Every so many completions, one gets HTTP 500."""
+    hang_after: int = -1
+    """Completions that it serves before it answers no more. It stays healthy."""
+    trickle: float = 0.0
+    """Seconds between the bytes of a reply."""
+    no_answer: str = ""
+    """What comes with HTTP 200: `abort`, `error`, `error_body`, `no_choices` or `null_text`."""
+    no_answer_share: float = 1.0
+    garble: str = ""
+    """A key of `spoiling.GARBLES`."""
+    garble_share: float = 1.0
+    """Both shares are of the prompts; the same ones every time."""
+    sampling: float = 0.0
+    """The share of answers that go wrong above temperature 0. The seed decides which."""
+    refuses_salt: int = 0
 
     @classmethod
     def from_environment(cls):

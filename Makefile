@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PARALLEL ?= --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+# The summary lists each skipped test with its reason, beside failures and errors.
+PYTEST := $(BIN)/pytest -rfEs
 
 .PHONY: demo test test-fast test-releases lint lock
 
@@ -9,13 +11,13 @@ demo: $(READY)
 	$(BIN)/twinrun demo
 
 test: $(READY)
-	$(BIN)/pytest $(PARALLEL)
+	$(PYTEST) $(PARALLEL)
 
 test-fast: $(READY)
-	$(BIN)/pytest $(PARALLEL) -m "not docker and not vllm and not slow and not releases"
+	$(PYTEST) $(PARALLEL) -m "not docker and not vllm and not slow and not releases"
 
 test-releases: $(READY)
-	$(BIN)/pytest -m releases
+	$(PYTEST) -m releases
 
 lint: $(READY)
 	$(BIN)/ruff check .

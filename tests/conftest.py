@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +20,63 @@ def unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+# How to ask each program whether it works, and what it then prints. Some exit with 1 after their version.
+_PROBES = {
+    "chromium": ("--version", r"Chromium \d"),
+    "diff": ("--version", r"diffutils"),
+    "docker": ("compose version --short", r"^v?([2-9]|\d\d)\."),
+    "docker-compose": ("version --short", r"^v?([2-9]|\d\d)\."),
+    "docker-registry": ("--version", r"distribution.* v?\d"),
+    "dockerd": ("--version", r"Docker version \d"),
+    "git": ("--version", r"git version \d"),
+    "initdb": ("--version", r"\(PostgreSQL\) \d"),
+    "ip": ("-V", r"iproute2"),
+    "nsenter": ("--version", r"util-linux"),
+    "openssl": ("version", r"^OpenSSL [3-9]"),
+    "pgrep": ("--version", r"procps"),
+    "python3.13": ("--version", r"^Python 3\.13\."),
+    "ssh": ("-V", r"OpenSSH_\d"),
+    "ssh-keygen": ("-?", r"usage: ssh-keygen"),
+    "sshd": ("-V", r"OpenSSH_\d"),
+    "unshare": ("--net --mount --pid --fork --mount-proc echo allowed", r"^allowed"),
+}
+
+
+def tool(*names):
+    """The path of the first of these programs that works. One on the PATH may be a shim that does not."""
+    reasons = []
+    for name in map(str, names):
+        if not (path := shutil.which(name)):
+            reasons.append(f"{name} is not installed")
+            continue
+        words, wanted = _PROBES[Path(name).name]
+        try:
+            done = subprocess.run([path, *words.split()], input="", capture_output=True, text=True)
+            said = done.stdout + done.stderr
+        except OSError as error:
+            said = str(error)
+        if re.search(wanted, said, re.MULTILINE):
+            return path
+        reasons.append(f"`{name} {words}` says {said.strip()[:100]!r}")
+    return unavailable("; ".join(reasons))
+
+
+def needs_system_libraries():
+    """Real vLLM and the images of this machine's wheels take some, such as libnuma, from this machine."""
+    from twinrun.errors import NodeFault
+    from twinrun.local import host
+
+    try:
+        host.vllm_root()
+    except NodeFault as error:
+        unavailable(str(error))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("vllm"):
+        needs_system_libraries()
 
 
 def eventually(holds, seconds=300):

@@ -1,12 +1,11 @@
 """Debian's Chromium, driven by Playwright."""
 
-import shutil
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.conftest import unavailable
+from tests.conftest import tool
 from tests.integration.services import TOKEN
 
 _PATIENCE_MS = 180_000
@@ -15,8 +14,7 @@ _PATIENCE_MS = 180_000
 # Playwright's event loop would be in the way of any later test that starts its own.
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium")):
-        unavailable("Chromium is not installed")
+    program = tool("chromium")
     expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
         yield browser

@@ -12,7 +12,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from tests.conftest import eventually, unavailable
+from tests.conftest import eventually, tool, unavailable
 from tests.standin.installs import make_image
 from twinrun.nodes import Node
 
@@ -36,8 +36,8 @@ read
 """
 
 
-def run(*words):
-    subprocess.run(list(map(str, words)), check=True, capture_output=True)
+def run(program, *words):
+    subprocess.run([tool(program), *map(str, words)], check=True, capture_output=True)
 
 
 def accepts(address, port):
@@ -157,9 +157,9 @@ def started(folder):
 
 @pytest.fixture(scope="session")
 def host(tmp_path_factory):
-    if absent := [name for name in ("/usr/sbin/sshd", "dockerd", "ip", "openssl") if not shutil.which(name)]:
-        unavailable(f"{absent[0]} is not installed")
     if os.geteuid():
         unavailable("only root can make the namespaces of another host")
+    for name in ("/usr/sbin/sshd", "ssh", "dockerd", "ip", "unshare", "nsenter", "pgrep"):
+        tool(name)
     with started(tmp_path_factory.mktemp("host")) as host:
         yield host

@@ -1,11 +1,10 @@
 """Install twinrun as a stranger does: from a wheel or a git URL, into a new virtual environment."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.conftest import unavailable
+from tests.conftest import tool
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,8 +15,7 @@ def install(source, folder):
     if source == "wheel":
         python, wanted = sys.executable, [*folder.glob("*.whl"), "--constraint", ROOT / "requirements.lock"]
     else:
-        if not (python := shutil.which("python3.13")):
-            unavailable("python3.13 is not on the PATH")
+        python = tool("python3.13")
         wanted = [f"twinrun @ git+{_repository(folder).as_uri()}"]
     _uv("venv", "--python", python, folder / "venv")
     _uv("pip", "install", "--python", folder / "venv", *wanted)
@@ -38,7 +36,8 @@ def _repository(folder):
     subprocess.run(["tar", "-xf", *folder.glob("*.tar.gz")], cwd=folder, check=True)
     [source] = folder.glob("twinrun-*/")
     (source / "PKG-INFO").unlink()
-    git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@localhost", "-c", "commit.gpgsign=false"]
+    git = [tool("git"), "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+    git += ["-c", "commit.gpgsign=false"]
     for args in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message", "All"]):
         subprocess.run([*git, *args], cwd=source, check=True)
     return source

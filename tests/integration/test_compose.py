@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.conftest import eventually, unavailable
+from tests.conftest import eventually, tool
 from tests.integration.hosts import accepts
 from tests.standin.installs import MENDS_LOADING, write_diff
 
@@ -23,12 +23,8 @@ SECRETS = ("POSTGRES_PASSWORD", "TWINRUN_API_TOKEN")
 
 @functools.cache
 def compose_command():
-    for words in (["docker", "compose"], ["docker-compose"]):
-        if shutil.which(words[0]):
-            asked = subprocess.run([*words, "version", "--short"], capture_output=True, text=True)
-            if asked.returncode == 0 and not asked.stdout.startswith("1."):
-                return words
-    return unavailable("Docker Compose 2 or later is not installed")
+    program = tool("docker", "docker-compose")
+    return [program] if program.endswith("-compose") else [program, "compose"]
 
 
 def compose(env, *words):

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.conftest import tool
 from twinrun.errors import BadInput
 from twinrun.patches import apply_patch, parse_diff
 
@@ -19,13 +20,14 @@ class Repository:
     def __init__(self, folder):
         self.folder = folder
         self.files = {}
+        self.program = tool("git")
         self.git("init", "-q")
 
     def git(self, *args):
         identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         done = subprocess.run(
-            ["git", *identity, *args], cwd=self.folder, env=env, capture_output=True, check=True
+            [self.program, *identity, *args], cwd=self.folder, env=env, capture_output=True, check=True
         )
         return done.stdout.decode()
 
@@ -101,7 +103,7 @@ def test_a_recursive_diff(tmp_path):
     new = {"vllm/a.py": b"a = 1\nb = 2\n", "vllm/new file.py": b"c = 1\n"}
     write(tmp_path / "old", old)
     write(tmp_path / "new", new)
-    made = subprocess.run(["diff", "-ruN", "old", "new"], cwd=tmp_path, capture_output=True, text=True)
+    made = subprocess.run([tool("diff"), "-ruN", "old", "new"], cwd=tmp_path, capture_output=True, text=True)
     assert_turns(made.stdout, old, new)
 
 

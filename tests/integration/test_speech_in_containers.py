@@ -4,6 +4,7 @@ import secrets
 
 import pytest
 
+from tests.conftest import needs_system_libraries
 from tests.standin import installs, omni
 from twinrun_service.settings import Settings
 
@@ -14,6 +15,7 @@ CURE = "edits: [{file: vllm_omni/talker.py, in: talk, find: 'if decay_s is not N
 
 @pytest.fixture(scope="module")
 def image(engine):
+    needs_system_libraries()
     tag = omni.make_image(engine, f"twinrun-test:{secrets.token_hex(4)}")
     yield tag
     installs.remove_image(engine, tag)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.diagnosis.signatures import signatures
+from twinrun.failures import START_TIMEOUT
 
 BUG = "TypeError: 'NoneType' object is not callable"
 DISK = "OSError: [Errno 28] No space left on device"
@@ -59,6 +60,11 @@ EXAMPLES = {
     "pull-failed": "Error response from daemon: manifest for vllm/vllm-openai:v9 not found: manifest unknown",
     "no-engine": "Cannot connect to the Docker daemon at unix:///var/run/docker.sock.",
     "wrong-processor": "Illegal instruction (core dumped)",
+    START_TIMEOUT: "TimeoutError: Timed out waiting for engine core processes to start. Waited 600s",
+    "token-withheld": "KeyError: 'HF_TOKEN'",
+    "read-only-hub-cache": "OSError: [Errno 30] Read-only file system: '/hub/models--a--draft'",
+    "missing-file": "FileNotFoundError: [Errno 2] No such file or directory: 'plugins/parser.py'",
+    "gpu-sync-check": "RuntimeError: GPU<->CPU sync detected - avoid it",
     "gpu-out-of-memory": "torch.OutOfMemoryError: CUDA out of memory. Process 9 has 70 GiB memory in use.",
     "kv-cache-too-small": "ValueError: No available memory for the cache blocks.",
     "host-out-of-memory": "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate",
@@ -98,6 +104,82 @@ def test_each_signature_knows_its_line_when_pasted_alone(name):
 def test_gpu_memory_is_the_nodes_fault_only_when_it_was_taken_before_the_start():
     causes = [diagnose(EXAMPLES[name]).cause for name in ("gpu-out-of-memory", "gpu-in-use")]
     assert causes == ["config", "infrastructure"]
+
+
+def raised_in(function, exception, file="/vllm/utils/a.py"):
+    return traceback(exception, file).replace(", in f\n", f", in {function}\n")
+
+
+ABSENT = "FileNotFoundError: [Errno 2] No such file or directory: "
+
+
+@pytest.mark.parametrize(
+    ("text", "signature"),
+    [
+        (traceback("TimeoutError: Orchestrator did not become ready within 600s"), START_TIMEOUT),
+        (raised_in("import_from_path", f"{ABSENT}'/opt/vllm/mine.py'"), "missing-file"),
+        (raised_in("load_config_file", f"{ABSENT}'/etc/vllm/serve.yaml'"), "missing-file"),
+        (traceback(f"{ABSENT}'/data/stages.yaml'"), "missing-file"),
+        (traceback("FileNotFoundError: Deploy config not found: two.yaml"), "missing-file"),
+        (traceback("ValueError: The supplied chat template string (t.j2) appears path-like"), "missing-file"),
+        ("vllm: error: unrecognized arguments: --fast", "bad-argument"),
+        ("vllm serve: error: --a is not allowed with --b", "bad-argument"),
+        (traceback("TypeError: Error: --enable-log-outputs requires --enable-log-requests"), "bad-argument"),
+        (traceback("ValueError: Invalid value 'x' for VLLM_MODE. Valid options: ['a']."), "bad-argument"),
+        (traceback("ValueError: No model specified!", "/vllm/utils/argparse_utils.py"), "invalid-settings"),
+        (traceback("ValueError: not in headless mode", "/vllm/entrypoints/cli/serve.py"), "invalid-settings"),
+        (
+            traceback("ValidationError: 1 validation error for AConfig\nb\n  Field required"),
+            "invalid-settings",
+        ),
+        (traceback("ImportError: Please install bitsandbytes>=0.46 to use it."), "missing-package"),
+        (traceback("importlib.metadata.PackageNotFoundError: No package metadata for x"), "missing-package"),
+        (
+            traceback("ValueError: Tensor parallel size 16 is greater than the number of experts"),
+            "parallel-size",
+        ),
+        (traceback("AssertionError: tp_size=3 must be divisible by dcp_size=2."), "parallel-size"),
+        (
+            traceback("RuntimeError: Read-only file system (os error 30)", "/huggingface_hub/download.py"),
+            "read-only-hub-cache",
+        ),
+    ],
+)
+def test_a_fault_of_the_set_up_is_config(text, signature):
+    for log in (text, failed_start(text)):
+        found = diagnose(log)
+        assert (found.cause, found.signature) == ("config", signature)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        traceback(f"{ABSENT}'/lib/site-packages/vllm/configs/E=8.json'"),
+        traceback(f"{ABSENT}'/tmp/torchinductor_root/ab/kernel.py'"),
+        traceback(f"{ABSENT}'/dev/shm/psm_1'"),
+        traceback("OSError: [Errno 30] Read-only file system: '/lib/site-packages/vllm/table.json'"),
+        traceback("ImportError: cannot import name 'install' from 'vllm.utils'"),
+        traceback("ModuleNotFoundError: No module named 'vllm.moved'"),
+        traceback("AttributeError: 'ModelConfig' object has no attribute 'size'", "/vllm/config/model.py"),
+        traceback("TypeError: f() takes 1 argument", "/vllm/entrypoints/cli/serve.py"),
+        traceback(BUG) + traceback(EXAMPLES[START_TIMEOUT]),
+    ],
+)
+def test_a_bug_is_no_fault_of_the_set_up(text):
+    assert diagnose(failed_start(text)).cause in ("code", "unknown")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        EXAMPLES["gated-model"],
+        EXAMPLES["token-withheld"],
+        "huggingface_hub.errors.RepositoryNotFoundError: 401 Client Error. (Request ID: 1)",
+        "OSError: org/private is not a local folder and is not a valid model identifier",
+    ],
+)
+def test_a_start_that_may_want_the_hubs_token_says_how_to_pass_it(line):
+    assert 'pass_env = ["HF_TOKEN"]' in diagnose(failed_start(traceback(line))).hint
 
 
 def test_real_logs_and_reported_lines(reference_data):
@@ -265,6 +347,18 @@ def test_server_facts(announcement):
     kernels = "Using MarlinKernel for NVFP4 GEMM\nUsing 'VLLM_CUTLASS' NvFp4 MoE backend out of ['A', 'B'].\n"
     facts = server_facts(logged(f"NCCL version 2.1\n{announcement}\n{kernels * 2}", level="INFO"))
     assert (facts.version, facts.kernels) == ("0.11.0", ["MarlinKernel", "VLLM_CUTLASS"])
+
+
+def test_the_kernels_in_the_table_of_backends():
+    table = """Backends selected for Model (org/model-NVFP4):
+  layer     | count | backend                          | modules
+  attention |    48 | FLASHINFER [kv_cache=nvfp4]      | layers.[0-47].attn
+  linear    |    96 | CutlassNvFp4LinearKernel         | layers.[0-47].{qkv_proj,o_proj}
+  linear    |     1 | unquantized [w=bfloat16]         | nvfp4_head
+  moe       |    48 | MarlinExperts [w=nvfp4, a=none]  | layers.[0-47].experts
+"""
+    log = logged(table, level="INFO").replace("\n", "\r\n")
+    assert server_facts(log).kernels == ["CutlassNvFp4LinearKernel", "MarlinExperts"]
 
 
 def test_a_log_with_no_facts():

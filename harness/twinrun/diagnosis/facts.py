@@ -9,6 +9,8 @@ _VERSION = re.compile(
     r"(?:vLLM API server version:? |LLM engine \(v|[█▀▄] +version )(\d+\.\d+[\w.+-]*)",
 )
 _KERNEL = re.compile(r"Using '?([\w.-]+)'? (?:for NVFP4 GEMM|NvFp4 MoE backend)")
+# From vLLM 0.35 those lines are DEBUG, and the table "Backends selected for" has a row for each kernel.
+_TABLE_ROW = re.compile(r" +(?:linear|moe) +\| +\d+ \| (?=[^|]*(?i:nvfp4))(\w+)")
 
 
 class ServerFacts(Value):
@@ -23,6 +25,6 @@ def server_facts(log: str) -> ServerFacts:
     for line in read_lines(log):
         if version is None and (found := _VERSION.search(line.text)):
             version = found[1]
-        if found := _KERNEL.search(line.text):
+        if found := _KERNEL.search(line.text) or _TABLE_ROW.match(line.text):
             kernels[found[1].removeprefix("NvFp4LinearBackend.")] = None
     return ServerFacts(version=version, kernels=list(kernels))

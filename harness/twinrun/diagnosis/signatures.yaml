@@ -96,7 +96,9 @@ signatures:
     match:
       - 'GatedRepoError|(access|is) (a )?gated repo|Access to model \S+ is restricted'
       - '40[13] Client Error.{0,80}huggingface\.co|Invalid (user token|credentials in Authorization)'
-    hint: The hub refuses this model. Accept its terms, and set HF_TOKEN.
+    hint: >-
+      The hub refuses this model, which is gated or private. Accept its terms. An arm gets HF_TOKEN only with
+      `pass_env = ["HF_TOKEN"]` in the settings (TWINRUN_PASS_ENV), or with --env.
   - name: hub-unreachable
     cause: infrastructure
     match:
@@ -119,9 +121,38 @@ signatures:
   - name: wrong-processor
     cause: infrastructure
     match: ['exec format error|Fatal Python error: Illegal instruction|Illegal instruction( +\(core dumped\)|$)']
-    hint: The image was built for another processor. Use one built for this node's.
+    hint: The image was built for another processor. Use one built for this node's; on Grace, vLLM's CI tags end in -arm64.
 
-  # Arguments, and the memory that they ask for
+  # Arguments, and the time, files and memory that they ask for
+  - name: start-timeout
+    cause: config
+    match:
+      - 'Timed out waiting for (engine core processes|engines to send)'
+      - 'Orchestrator did not become ready'
+    hint: >-
+      The server gave up on its own start. If it was still loading or compiling, raise TWINRUN_START_TIMEOUT and
+      VLLM_ENGINE_READY_TIMEOUT_S, or vllm-omni's --init-timeout.
+  - name: token-withheld
+    cause: config
+    match: ["LocalTokenNotFoundError|^KeyError: '(HF_TOKEN|HUGGING_FACE_HUB_TOKEN)'"]
+    hint: An arm gets HF_TOKEN only with `pass_env = ["HF_TOKEN"]` in the settings (TWINRUN_PASS_ENV), or with --env.
+  - name: read-only-hub-cache
+    cause: config
+    match: ['^\w+Error: .{0,200}(Read-only file system|Permission denied)|PermissionError at .{1,300} when downloading']
+    within: 'huggingface|/(models|datasets)--'
+    hint: The server tried to download into the hub cache, which it may only read. Fetch what it needs beforehand.
+  - &missing_file
+    name: missing-file
+    cause: config
+    match:
+      - 'chat template .{0,400}(appears path-like|looks like a file path)|Unable to read the config file at'
+      - '^FileNotFoundError: (?!\[Errno).{0,40}[Cc]onfig|No adapter found for'
+      # A file of the package or of a compiler's cache is not the user's to bring.
+      - '^(FileNotFound|IsADirectory|Permission)Error: (?!.*(-packages/|/vllm(_omni)?/|triton|inductor|cache)).*\.(py|jinja2?|j2|ya?ml|json).$'
+    hint: The server cannot read a file that its arguments name. Check the path, and that the arm can see it.
+  - <<: *missing_file
+    match: ['^(FileNotFound|IsADirectory|Permission)Error: ']
+    within: '(?s)in (import_from_path|load_config_file|_?load_chat_template)\n(?!.*File "[^<])'
   - name: gpu-out-of-memory
     cause: config
     match:
@@ -151,7 +182,8 @@ signatures:
       - 'divisible by (the )?(tensor.parallel|tp_size|TP)|AssertionError: \d+ is not divisible by \d+'
       - 'in(put)? features? size is not (a )?multiple of 16|is not divisible by (weight quantization|min_thread|tile_)'
       - '(?i)world size \(\d+\) is larger than|number of required \w+ exceeds|invalid device ordinal'
-      - 'local rank \d+ is out of bounds|too large tensor parallel size'
+      - 'local rank \d+ is out of bounds|too large tensor parallel size|parallel size \d+ is greater than'
+      - '(?i)must be divisible by (the )?(\w+[ _]parallel|[dep]c?p[ _](world_)?size)'
     hint: The parallel size does not suit the model or the GPUs. `twinrun inspect --tensor-parallel-size` checks one.
   - name: no-backend
     cause: config
@@ -167,7 +199,8 @@ signatures:
     cause: config
     match:
       - '^[\w./-]+( [\w-]+){0,3}: error: (unrecognized arguments|argument |the following arg|ambiguous option)'
-      - '^error: (unrecognized arguments|argument -)'
+      - '^error: (unrecognized arguments|argument -)|^(vllm|api_server\.py)( [\w-]+){0,3}: error: '
+      - '^argparse\.Argument(Type)?Error: |^(Type|Value)Error: Error: --|Invalid value .{1,100} for VLLM_\w+'
       - 'does not match the quantization method specified|is not supported for quantization method'
       - 'invalid tool call parser|--enable-auto-tool-choice requires|Reasoning parser .{1,60} not found'
       - '(argument|option|setting) `trust_remote_code=True`'
@@ -177,7 +210,9 @@ signatures:
     match:
       - 'RepositoryNotFoundError|RevisionNotFoundError|HFValidationError|Repo id must'
       - 'Invalid repository ID or local directory|is not a local folder and is not a valid model'
-    hint: There is no such model. Check its name or path, and set HF_TOKEN if it is private.
+    hint: >-
+      There is no such model. Check its name or path. If it is private, an arm gets HF_TOKEN only with
+      `pass_env = ["HF_TOKEN"]` in the settings (TWINRUN_PASS_ENV), or with --env.
   - name: unsupported-model
     cause: config
     match: ['are not supported for now|Transformers does not recognize this architecture']
@@ -188,7 +223,10 @@ signatures:
     hint: The image's compiled packages were built against other versions of each other. Rebuild it, or use another.
   - name: missing-package
     cause: config
-    match: ["^ModuleNotFoundError: No module named '(?!vllm)\\w+'", 'Please install vllm\[']
+    match:
+      - "^ModuleNotFoundError: No module named '(?!vllm)\\w+'"
+      - 'Please install vllm\[|PackageNotFoundError: '
+      - '^(Import|ModuleNotFound)Error: .{0,300}([Pp]lease install|pip install|is not installed|requires the \S+ (library|package))'
     hint: The image lacks a package that this run imports. Use an image that has it.
 
   # The checkpoint
@@ -242,6 +280,10 @@ signatures:
       - '(?i)Failed to (initialize|run) cutlass|CUBLAS_STATUS_(EXECUTION_FAILED|INVALID_VALUE)'
       - 'not permitted when stream is capturing'
     hint: A GPU kernel went wrong. CUDA_LAUNCH_BLOCKING=1 makes the traceback name it.
+  - name: gpu-sync-check
+    cause: code
+    match: ['GPU<->CPU sync detected']
+    hint: VLLM_GPU_SYNC_CHECK=error forbids this. vLLM's CI images set it and releases do not; `warn` lets it pass.
   - name: native-crash
     fatal: true
     cause: code
@@ -263,12 +305,14 @@ signatures:
   - &settings
     name: invalid-settings
     cause: config
-    match: ['^\s*(Value error|Assertion failed), |^\s*(Input should be|Unexpected keyword argument)']
-    within: 'validation errors? for \w+Config'
+    match:
+      - '^\s*(Value error|Assertion failed), |^\s*(Input should be|Unexpected keyword argument)'
+      - '^\s*(Field required|Extra inputs are not permitted|Invalid JSON)'
+    within: 'validation errors? for \w+(Config|Args)'
     hint: vLLM refuses this combination of arguments and model. The line says which.
   - <<: *settings
     match: ['^(Value|NotImplemented)Error: ']
-    within: '(?s)File "[^"]*vllm/(config|platforms/|engine/arg_utils|entrypoints/openai/cli_args)(?!.*File ")'
+    within: '(?s)File "[^"]*vllm(_omni)?/(config|platforms/|engine/arg_utils|entrypoints/(\w+/cli_args|cli/)|utils/argparse_)(?!.*File ")'
   - <<: *settings
     match: ['^(Value|NotImplemented)Error: .{0,200}(not (yet |currently )?supported (with|on|when)|only supported)']
     within: null

@@ -1,9 +1,10 @@
-"""The commits between two others, from GitHub."""
+"""The commits between two others, and the commit whose image stands for another, from GitHub."""
 
 import itertools
 import re
 from urllib.parse import quote
 
+import httpx2
 from pydantic import AliasPath, BaseModel, Field
 
 from twinrun import github
@@ -11,6 +12,11 @@ from twinrun.errors import BadInput, Unreachable
 
 MAX_COMMITS = 5000
 _PAGE = 100
+# GitHub lists no more of a commit's files than this at once.
+_FILES_LISTED = 300
+_MOST_WALKED = 20
+# vLLM's CI builds nothing for a commit that changes only these.
+_DOCS = re.compile(r"docs/.*|.*\.md|mkdocs\.ya?ml")
 _REPOSITORY = re.compile(r"\w[\w-]*/(?!\.+$)[\w.-]+", re.ASCII)
 _NAME = r"\w(?:[\w/+-]|\.(?!\.))*"
 _RANGE = re.compile(rf"({_NAME})\.\.\.?({_NAME})", re.ASCII)
@@ -22,6 +28,20 @@ class _Parent(BaseModel):
 
 class _Commit(_Parent):
     parents: list[_Parent]
+
+
+class _File(BaseModel):
+    filename: str
+    previous_filename: str | None = None
+
+
+class _Changes(_Commit):
+    files: list[_File]
+
+    @property
+    def docs_alone(self) -> bool:
+        names = [name for file in self.files for name in (file.filename, file.previous_filename) if name]
+        return 0 < len(self.files) < _FILES_LISTED and all(map(_DOCS.fullmatch, names))
 
 
 class _Page(BaseModel):
@@ -45,12 +65,34 @@ def commits_between(repository: str, span: str, *, api_url: str, token: str | No
             _require_a_line(page, *ends.groups())
             commits += page.commits
             if len(commits) >= page.total_commits:
-                return _first_parents(commits, page.base, name)
+                return _with_built_ends(client, repository, _first_parents(commits, page.base, name))
             if not page.commits:
                 break
     raise Unreachable(
         f"GitHub lists {len(commits)} of the {page.total_commits} commits of {name}. Try again."
     )
+
+
+def built_commit(client: httpx2.Client, repository: str, commit: str) -> str:
+    """This commit, or if vLLM's CI skipped it as docs alone, the last one before it that has an image."""
+    for _ in range(_MOST_WALKED if repository.lower() == github.VLLM else 0):
+        try:
+            changes = github.read(client, f"repos/{repository}/commits/{commit}", commit, _Changes)
+        except (BadInput, Unreachable):
+            # Nearly every commit has an image, and the pull of one that has none says so.
+            break
+        if not (changes.docs_alone and changes.parents):
+            break
+        commit = changes.parents[0].sha
+    return commit
+
+
+def _with_built_ends(client: httpx2.Client, repository: str, line: list[str]) -> list[str]:
+    """A bisection can pass over any commit that has no image, except its ends."""
+    good, bad = (built_commit(client, repository, commit) for commit in (line[0], line[-1]))
+    if bad not in line[1:]:
+        raise BadInput(f"Only docs changed from {line[0]} to {line[-1]}. Give a wider range.")
+    return [good, *line[1 : line.index(bad) + 1]]
 
 
 def _require_a_line(page: _Page, good: str, bad: str) -> None:

@@ -6,10 +6,18 @@ from dataclasses import dataclass
 from pydantic import AliasPath, BaseModel, Field
 
 from twinrun import github
+from twinrun.commits import built_commit
 from twinrun.errors import BadInput, Unreachable
 
 # vLLM's CI pushes one image for each commit on main, and they expire after some days.
 VLLM_COMMIT_IMAGE = "public.ecr.aws/q9t5s3a7/vllm-ci-postmerge-repo:{commit}"
+# Those are CI's test images, which set this to `error`. vLLM takes no value for "off".
+CI_ENV = {"VLLM_GPU_SYNC_CHECK": "warn"}
+CI_NOTE = (
+    "vLLM's CI images stop the engine when the GPU and the CPU synchronise, which releases do not. twinrun "
+    "set VLLM_GPU_SYNC_CHECK=warn on each arm that did not set it. Give the variable with --env to choose."
+)
+_CI_IMAGE = re.compile(r"vllm-ci-(postmerge|test)-repo[:@]")
 _REPOSITORY = r"(?P<repository>\w[\w-]*/(?!\.+[/#])[\w.-]+)"
 _NUMBER = r"(?P<number>[1-9]\d{0,9})"
 _SHORT = re.compile(rf"{_REPOSITORY}#{_NUMBER}", re.ASCII)
@@ -26,6 +34,8 @@ class PullRequest:
     merge_base: str
     diff: str
     """From `merge_base` to `head`."""
+    built_base: str | None = None
+    """Where the merge base changed docs alone, the last commit before it that has an image."""
 
 
 class _Pull(BaseModel):
@@ -52,6 +62,7 @@ def fetch_pull_request(reference: str, *, api_url: str, token: str | None) -> Pu
         # The second page has the merge base without the patch of every file.
         path = f"{compare}/{pull.base}...{pull.head}?per_page=1&page=2"
         merge_base = github.read(client, path, name, _Comparison).merge_base
+        built = built_commit(client, repository, merge_base)
         # The pull request's own diff would follow a push that came after the first request.
         data = github.get(
             client, f"{compare}/{merge_base}...{pull.head}", name, "application/vnd.github.diff"
@@ -61,12 +72,19 @@ def fetch_pull_request(reference: str, *, api_url: str, token: str | None) -> Pu
     except UnicodeDecodeError as error:
         raise BadInput(f"The diff of {name} is not UTF-8 text. Compare two images instead.") from error
     _require_whole(diff, pull, name)
-    return PullRequest(name, pull.html_url, pull.title, pull.head, merge_base, diff)
+    built_base = None if built == merge_base else built
+    return PullRequest(name, pull.html_url, pull.title, pull.head, merge_base, diff, built_base)
 
 
 def commit_image(pull_request: PullRequest, template: str | None) -> str:
     """The image of the merge base. In `template`, `{commit}` stands for its full hash."""
-    return image_of(pull_request.reference.partition("#")[0], pull_request.merge_base, template)
+    commit = pull_request.built_base or pull_request.merge_base
+    return image_of(pull_request.reference.partition("#")[0], commit, template)
+
+
+def is_ci_image(image: str) -> bool:
+    """Whether vLLM's CI built it, so that it needs `CI_ENV` to serve as a release would."""
+    return bool(_CI_IMAGE.search(image))
 
 
 def image_of(repository: str, commit: str, template: str | None) -> str:

@@ -172,6 +172,9 @@ def github(count, parents=lambda number: [number - 1], merge_base=None, lost=0):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             url = urlsplit(self.path)
+            if "/compare/" not in url.path:
+                self.send_error(404)
+                return
             good, bad = (int(end, 16) for end in url.path.rpartition("/")[2].split("..."))
             size, page = (int(parse_qs(url.query)[key][0]) for key in ("per_page", "page"))
             between = range(good + 1, min(bad + 1, count))

@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from twinrun.commits import commits_between
 from twinrun.errors import BadInput, Unreachable
 from twinrun.fixes import load_fix
 from twinrun.patches import read_patch
@@ -109,6 +110,47 @@ def test_the_image_is_that_of_the_merge_base():
     for pull, template in ((omni, None), (vllm, "mirror/vllm:latest")):
         with pytest.raises(BadInput, match="TWINRUN_COMMIT_IMAGE"):
             commit_image(pull, template)
+
+
+def history(github, *changes):
+    """The merge base and the commits before it, newest first, each with the files that it changes."""
+    line = [MERGE_BASE, *(f"{number:040}" for number in range(len(changes)))]
+    for commit, parent, files in zip(line, line[1:], changes, strict=False):
+        listed = [{"filename": file} if isinstance(file, str) else file for file in files]
+        reply = {"sha": commit, "parents": [{"sha": parent}], "files": listed}
+        github.replies[f"{REPOSITORY}/commits/{commit}"] = (200, reply, {})
+    return line
+
+
+@pytest.mark.parametrize(
+    ("changes", "walked"),
+    [
+        ([["docs/a.py", "README.md"], ["mkdocs.yaml"], ["docs/b.md", "vllm/b.py"]], 2),
+        ([["tests/test_a.py"], ["docs/a.md"]], 0),
+        ([[{"filename": "docs/a.py", "previous_filename": "vllm/a.py"}]], 0),
+        ([[f"docs/{number}.md" for number in range(300)]], 0),
+    ],
+)
+def test_a_merge_base_of_docs_alone_takes_the_image_before_it(github, changes, walked):
+    line = history(github, *changes)
+    pull = fetch_pull_request(NAME, api_url=github.url, token=None)
+    assert (pull.merge_base, commit_image(pull, None).rpartition(":")[2]) == (MERGE_BASE, line[walked])
+
+
+def test_the_ends_of_a_bisection_are_commits_with_images(github):
+    line = history(github, ["docs/a.md"], ["vllm/a.py"], ["docs/b.md"], ["vllm/b.py"])
+
+    def between(good):
+        commits = [{"sha": line[at], "parents": [{"sha": line[at + 1]}]} for at in range(good)]
+        base = {key: {"sha": line[good]} for key in ("base_commit", "merge_base_commit")}
+        reply = base | {"total_commits": good, "commits": commits}
+        github.replies[f"{REPOSITORY}/compare/{line[good]}...{line[0]}"] = (200, reply, {})
+        span = f"{line[good]}..{line[0]}"
+        return commits_between("vllm-project/vllm", span, api_url=github.url, token=None)
+
+    assert between(2) == [line[3], line[1]]
+    with pytest.raises(BadInput, match="Only docs changed"):
+        between(1)
 
 
 def test_a_fix_starts_from_a_pull_request(github, twinrun, tmp_path):

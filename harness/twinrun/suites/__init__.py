@@ -57,7 +57,7 @@ def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None], 
     if spec.name == "logprobs":
         from twinrun.suites.logprobs import logprob_suites
 
-        return logprob_suites(spec, workplace.gsm8k_dir)
+        return logprob_suites(spec, workplace.gsm8k_dir, on_gpus=on_gpus)
     if spec.name == "speech":
         from twinrun.suites.speech import Speech
 

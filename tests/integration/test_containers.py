@@ -6,10 +6,12 @@ import signal
 import time
 import urllib.error
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tests.standin import hub
 from tests.standin.installs import (
     HARMLESS,
     LOSES_A_TENTH,
@@ -19,7 +21,12 @@ from tests.standin.installs import (
     write_diff,
 )
 from twinrun.errors import NodeFault
-from twinrun.nodes import LOCAL
+from twinrun.gpus import Gpu
+from twinrun.local.archives import tar_stream
+from twinrun.nodes import LOCAL, Node
+from twinrun.runtimes import layers
+from twinrun.runtimes.base import Launch
+from twinrun.runtimes.docker import DockerRuntime
 from twinrun.runtimes.errands import Errands
 
 pytestmark = pytest.mark.docker
@@ -161,6 +168,110 @@ def test_an_image_that_does_not_run_as_root_and_a_checkpoint_of_links(bench, eng
     finally:
         remove_image(engine, tag)
     assert after.kernels == ["User1000Read12"]
+
+
+# What a server does with its hub cache, and what a faulty patch might. It prints what came of it.
+USES_THE_HUB = """
+    import json, os, pathlib, sys
+    def written(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return bool(path.write_text("changed"))
+        except OSError:
+            return False
+    own = pathlib.Path(os.environ["HF_HUB_CACHE"], "models--team--draft")
+    by_name = own / "snapshots" / (own / "refs/main").read_text() / "config.json"
+    given = pathlib.Path(json.loads(sys.argv[sys.argv.index("-sc") + 1])["model"], "config.json")
+    shared = [given, by_name, pathlib.Path(sys.argv[2], "config.json"), pathlib.Path("/huggingface/new")]
+    private = [own / "refs/main", own / "blobs/new", pathlib.Path(os.environ["HF_MODULES_CACHE"], "code.py")]
+    found = {
+        "name": pathlib.Path(sys.argv[2]).name,
+        "draft": [given.read_text(), by_name.read_text()],
+        "written": [any(map(written, shared)), all(map(written, private))],
+        "token": "HF_TOKEN" in os.environ,
+    }
+    print("FOUND", json.dumps(found), flush=True)
+    return "StandInKernel"
+"""
+
+
+def test_an_arm_has_what_its_arguments_name_on_the_hub_and_can_change_none_of_it(
+    twinrun, standin_image, tmp_path
+):
+    cache = tmp_path / "hub"
+    patch = write_diff(tmp_path / "change.diff", ("model.py", '    return "StandInKernel"\n', USES_THE_HUB))
+    words = ["run", "--image", standin_image, "--patch", patch, "--model", hub.NAME, "--no-inspect", "--json"]
+    words += ["--suite", "loads", "--", "-sc", json.dumps({"model": hub.DRAFT}), "--tokenizer", "team/absent"]
+
+    def run(**env):
+        done = twinrun(*words, HF_ENDPOINT=server.url, HF_TOKEN=server.token, HF_HUB_CACHE=cache, **env)
+        [target] = done.json["targets"]
+        log = tmp_path / "home/artifacts" / done.json["id"] / target["arms"]["after"]["attempts"][0]["log"]
+        [line] = [line for line in log.read_text().splitlines() if line.startswith("FOUND")]
+        return json.loads(line.removeprefix("FOUND")), " ".join(target["notes"])
+
+    with hub.on_loopback(f"hf_{secrets.token_hex()}") as server:
+        found, notes = run()
+        server.listing_status = 503
+        again, later_notes = run(TWINRUN_PASS_ENV='["HF_TOKEN"]')
+    draft = hub.DRAFT_FILES["config.json"].decode()
+    assert found == {"name": "model", "draft": [draft, draft], "written": [False, True], "token": False}
+    assert again == found | {"token": True}
+    assert not any(file.read_bytes() == b"changed" for file in cache.rglob("*") if file.is_file())
+    assert "team/absent was not fetched in advance" in notes
+    assert "cached copy" not in notes
+    assert all(f"cached copy of {name} is used" in later_notes for name in (hub.NAME, hub.DRAFT))
+
+
+@pytest.fixture
+def image_with(engine, standin_image):
+    made = []
+
+    def make(path, script, changes=None):
+        container = engine.containers.create(standin_image)
+        container.put_archive("/", tar_stream({path: f"#!/bin/sh\n{script}\n".encode()}))
+        made.append(container.commit("twinrun-test", secrets.token_hex(4), changes=changes).tags[0])
+        container.remove()
+        return made[-1]
+
+    yield make
+    for tag in made:
+        engine.images.remove(tag, force=True, noprune=True)
+
+
+@pytest.mark.parametrize("rest", [[], ["vllm", "serve"]])
+def test_ngcs_entry_point_comes_before_the_server(bench, image_with, rest):
+    path = "/opt/nvidia/nvidia_entrypoint.sh"
+    image = image_with(path, 'export COMPAT=Forward; exec "$@"', f"ENTRYPOINT {json.dumps([path, *rest])}")
+    bench.set(runtime="docker")
+    reads = ("model.py", '"StandInKernel"', "__import__('os').environ['COMPAT']")
+    assert bench.target(reads, image=image).arms.after.kernels == ["Forward"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "gets"), [("", "none"), ("GPU-b", "GPU-b"), ("GPU-a GPU-b", "GPU-a, GPU-b"), ("GPU-a", None)]
+)
+def test_an_arm_starts_only_on_the_gpus_that_it_was_given(image_with, tmp_path, listed, gets):
+    """This engine ignores the variable, as Podman does a request."""
+    image = image_with("/usr/bin/nvidia-smi", f"echo {listed}")
+    gpu = Gpu(index=0, uuid="GPU-a", name="H100", compute_capability=9, memory_mib=1, used_mib=0, driver="1")
+    with closing(DockerRuntime("a-run", tmp_path, print, node=Node(name="n", gpus_by="variable"))) as runtime:
+        start = runtime.start(Launch(runtime.stock(image, [], []), tmp_path / "log", gpus=[gpu], probe=b""))
+        if gets:
+            with pytest.raises(NodeFault, match=f"GPUs GPU-a, but its container gets {gets}\\."), start:
+                pass
+        else:
+            with start as running:
+                assert running.api_key
+
+
+def test_an_errand_has_no_gpu_and_its_commit_asks_for_those_of_its_base(engine, image_with):
+    base = engine.images.get(image_with("/unused", "", "ENV NVIDIA_VISIBLE_DEVICES=all"))
+    with Errands(engine, LOCAL, {}).finished(base.id, "it", {"agent.py": b""}) as container:
+        assert "NVIDIA_VISIBLE_DEVICES=void" in container.attrs["Config"]["Env"]
+        image = layers._commit(container, base, f"twinrun-test:{secrets.token_hex(4)}", [])
+    engine.images.remove(image.id, noprune=True)
+    assert "NVIDIA_VISIBLE_DEVICES=all" in image.attrs["Config"]["Env"]
 
 
 def test_a_helper_container_that_ends_without_a_word_is_still_explained(engine, standin_image):

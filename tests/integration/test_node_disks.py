@@ -1,5 +1,6 @@
 """Checkpoints on a disk that twinrun cannot see."""
 
+import os
 import secrets
 import shutil
 import socket
@@ -13,12 +14,14 @@ from tests.conftest import eventually
 from tests.standin import hub
 from tests.unit.test_inspection import BF16, DOWN, EXPERTS, FP8, MODELOPT, QUERY, Checkpoint
 from twinrun.checkpoints import fetch_checkpoint
+from twinrun.companions import Companion
 from twinrun.errors import BadInput, NodeUnfit
 from twinrun.inspection import inspect_checkpoint
 from twinrun.local.archives import tar_stream
-from twinrun.local.host import installed, libraries
+from twinrun.local.host import SITE_PACKAGES, VENV, installed, libraries
 from twinrun.runtimes.base import Launch
 from twinrun.runtimes.docker import DockerRuntime
+from twinrun.runtimes.node_disk import prune_downloads
 
 pytestmark = pytest.mark.docker
 
@@ -114,6 +117,32 @@ def test_a_checkpoint_made_here_is_copied_once(host, runtime_on, tmp_path, monke
     assert capsys.readouterr().out.count("Copying") == 1
 
 
+def test_the_image_on_trial_never_has_the_nodes_disk_to_itself(host, bench, monkeypatch):
+    container = host.engine.containers.create(host.image)
+    # Its hub client would be the one to download, with the token and the right to write.
+    client = {f"{VENV}/{SITE_PACKAGES}/huggingface_hub.py": b"raise ImportError('the image on trial ran')"}
+    container.put_archive("/", tar_stream(client))
+    container.commit("twinrun-test", "on-trial")
+    container.remove()
+    bench.set(runtime="docker", nodes=[host.node()])
+    after = {"image": "twinrun-test:on-trial", "args": f"--spec-model {hub.DRAFT}"}
+    target = bench.target(image=host.image, model=str(host.checkpoint()), after=after)
+    [note] = [note for note in target.notes if hub.DRAFT in note]
+    assert "No module named 'huggingface_hub'" in note
+
+
+def test_a_killed_download_is_pruned_on_the_node(host, tmp_path):
+    cache = host.checkpoint()
+    left = host.seen_from_here(cache / "models--team--model" / "blobs" / "1f.incomplete")
+    left.parent.mkdir(parents=True)
+    left.write_text("half")
+    os.utime(left, (0, 0))
+    assert prune_downloads(
+        host.node(hub_cache=str(cache), tools_image=host.image), tmp_path, dry_run=False
+    ) == [4]
+    assert not left.exists()
+
+
 def test_a_download_goes_to_the_node_and_serves_when_the_hub_is_down(
     host, runtime_on, tmp_path, monkeypatch, capsys
 ):
@@ -135,6 +164,11 @@ def test_a_download_goes_to_the_node_and_serves_when_the_hub_is_down(
             runtime.disk.fetch(hub.NAME, None, build)
         monkeypatch.setenv("HF_TOKEN", token)
         checkpoint = runtime.disk.fetch(hub.NAME, None, build)
+        draft = runtime.disk.companion(Companion(hub.DRAFT, None, "weights"), build)
+        assert (checkpoint.notes, draft.config) == ((), {"a": "draft"})
+        with monkeypatch.context() as offline:
+            offline.setenv("HF_HUB_OFFLINE", "1")
+            assert "HF_HUB_OFFLINE is set" in runtime.disk.fetch(hub.NAME, None, build).notes[0]
         monkeypatch.setenv("HF_ENDPOINT", f"http://{address}:1")
         assert runtime.disk.fetch(hub.NAME, None, build) == checkpoint
         server.remove(force=True)

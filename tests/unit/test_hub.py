@@ -1,10 +1,16 @@
+import os
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import huggingface_hub
 import pytest
 
+from tests.standin.hub import DRAFT, NAME, on_loopback
 from twinrun import hub
+from twinrun.checkpoints import name_of
 from twinrun.errors import BadInput, Unreachable
+from twinrun.nodes import LOCAL
+from twinrun.runtimes.node_disk import prune_downloads
 from twinrun.suites import gsm8k, recordings
 
 COMMIT = "c" * 40
@@ -43,6 +49,69 @@ def test_a_whole_copy_serves_when_the_hub_is_silent(cached, monkeypatch, files):
     monkeypatch.setattr("huggingface_hub.model_info", listing)
     assert hub.download("team/model", COMMIT, print) == folder
     assert listing.call_args.kwargs["timeout"]
+
+
+@pytest.fixture
+def served(cached, monkeypatch):
+    with on_loopback("hf_ours") as server:
+        monkeypatch.setenv("HF_TOKEN", server.token)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.model_info", huggingface_hub.HfApi(server.url).model_info)
+        download = huggingface_hub.HfApi(server.url).hf_hub_download
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        monkeypatch.setattr("time.sleep", lambda _: None)
+        yield server
+        huggingface_hub.close_session()
+
+
+def names_in(checkpoint):
+    return {str(path.relative_to(checkpoint.folder)) for path in checkpoint.folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_an_earlier_upload_never_stands_in_for_the_commit_that_the_hub_named(served, status):
+    hub.fetch(NAME, None, print)
+    served.commit, served.file_status = "d" * 40, status
+    with pytest.raises((BadInput, Unreachable), match=NAME):
+        hub.fetch(NAME, None, print)
+    served.file_status = 200
+    assert hub.fetch(NAME, None, print).revision == served.commit
+
+
+@pytest.mark.parametrize(("revision", "part"), [(None, "checkpoint"), ("v2", "weights"), (None, "documents")])
+def test_a_cached_copy_comes_with_a_note(served, revision, part):
+    fresh = hub.fetch(DRAFT, revision, print, part)
+    served.listing_status = 503
+    cached = hub.fetch(DRAFT, revision, print, part)
+    assert (cached, fresh.notes, name_of(cached.folder)) == (fresh, (), "draft")
+    [note] = cached.notes
+    assert all(words in note for words in ("did not answer", served.commit[:12], "may be old"))
+
+
+def test_a_speech_models_codec_is_fetched_and_copies_of_its_weights_are_not(served):
+    needed = {"config.json", "model.safetensors", "codec.pth", "speaker.onnx", "speech_tokenizer.onnx"}
+    copies = {"pytorch_model.bin", "consolidated.00.pth", "model.onnx", "onnx/encoder.onnx", "q4.gguf"}
+    served.repositories["team/voice"] = {name: name.encode() for name in needed | copies}
+    assert names_in(hub.fetch("team/voice", None, print, "documents")) == {"config.json"}
+    assert names_in(hub.fetch("team/voice", None, print)) == needed
+
+
+def test_only_a_checkpoint_needs_a_config(served):
+    served.repositories["team/adapter"] = {"adapter_config.json": b"{}", "adapter_model.bin": b"1"}
+    assert len(names_in(hub.fetch("team/adapter", None, print, "weights"))) == 2
+    with pytest.raises(BadInput, match="has no config"):
+        hub.fetch("team/adapter", None, print)
+
+
+def test_only_downloads_that_nobody_writes_to_are_pruned(cached, tmp_path):
+    blobs = cached().parents[1] / "blobs"
+    blobs.mkdir()
+    for name in ("whole", "killed.1f.incomplete", "busy.2e.incomplete"):
+        (blobs / name).write_text("12345")
+        if not name.startswith("busy"):
+            os.utime(blobs / name, (0, 0))
+    assert [prune_downloads(LOCAL, tmp_path, dry_run=dry) for dry in (True, False, False)] == [[5], [5], []]
+    assert {path.name for path in blobs.iterdir()} == {"whole", "busy.2e.incomplete"}
 
 
 def test_gsm8k_is_unavailable_when_its_transfer_fails(cached, monkeypatch):

@@ -1,7 +1,9 @@
 import pytest
 
 from twinrun import server_args
+from twinrun.documents import parse_document
 from twinrun.errors import BadInput
+from twinrun.targets import Override
 
 
 def test_the_address_and_keys_are_removed_however_they_are_written():
@@ -30,6 +32,48 @@ def test_what_twinrun_has_to_know_itself_is_refused(given):
 )
 def test_the_gpus_follow_from_the_parallel_sizes(given, count):
     assert server_args.gpus_needed(given) == count
+
+
+@pytest.mark.parametrize(
+    ("given", "model", "count"),
+    [
+        ([], "Qwen/Qwen3-Omni-30B-A3B-Instruct", None),
+        (["--omni"], "Qwen/Qwen3-Omni-30B-A3B-Instruct", 2),
+        (["--omni"], "qwen3_omni_moe", 2),
+        (["--omni"], "/qwen3-omni/tts", None),
+        (["--omni", "--deploy-config", "one.yaml"], "Qwen/Qwen3-Omni-30B-A3B-Instruct", None),
+        (["--omni", "--stage-overrides", '{"0": {"devices": "0,1"}, "1": {"devices": 2}}'], "m", 3),
+    ],
+)
+def test_the_gpus_of_omnis_stages_are_known_or_not_guessed(given, model, count):
+    assert server_args.gpus_of_stages(given, model) == count
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "|\n  --seed 1  # it's not --seed 2\n  # --enforce-eager\n  -tp 2\n",
+        "|\n  --seed 1 \\\n  # --enforce-eager \\\n  -tp 2 # two\n",
+        "|\n  --seed 1 \\ # why\n  `# why not` -tp 2\n",
+        ">-  # a block\n  --seed 1  # it's not --seed 2\n  # --enforce-eager\n  -tp 2\nenv: {}\n",
+        "&shared >\n  # first\n  --seed 1 \\\n  -tp 2\n",
+        "'--seed 1 -tp 2 # two'",
+        "\n  - --seed  # why\n  - 1\n  - -tp\n  - 2\n",
+    ],
+)
+def test_a_comment_ends_with_its_line_and_is_no_argument(written):
+    assert parse_document(f"args: {written}", Override, "it").args == ["--seed", "1", "-tp", "2"]
+
+
+def test_a_hash_in_a_word_or_in_quotes_is_text():
+    given = r"""--name a#b '#c' "d \" #e" f\ #g \#h --json '{"i": " #j"}' # k"""
+    words = ["--name", "a#b", "#c", 'd " #e', "f #g", "#h", "--json", '{"i": " #j"}']
+    assert Override(args=given).args == Override(args=words).args == words
+
+
+def test_a_comment_whose_end_yaml_has_lost_is_refused():
+    with pytest.raises(BadInput, match=r"line 1: .* under `\|`"):
+        parse_document('args: "--seed 1 # why\n  -tp 2"', Override, "it")
 
 
 def test_secrets_in_the_environment_are_hidden():

@@ -20,7 +20,7 @@ from tests.standin.installs import (
     remove_image,
     write_diff,
 )
-from twinrun.errors import NodeFault
+from twinrun.errors import BadInput, NodeFault
 from twinrun.gpus import Gpu
 from twinrun.local.archives import tar_stream
 from twinrun.nodes import LOCAL, Node
@@ -263,6 +263,22 @@ def test_an_arm_starts_only_on_the_gpus_that_it_was_given(image_with, tmp_path, 
         else:
             with start as running:
                 assert running.api_key
+
+
+def test_omnis_stages_get_the_gpus_that_they_are_known_to_use(bench, standin_image, tmp_path):
+    gpus = [{"name": "H100", "count": 2, "compute_capability": 9.0, "memory_gib": 80}]
+    bench.set(runtime="docker", nodes=[Node(name="n", gpus=gpus, gpus_by="variable")])
+
+    def run(name, model_type):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(json.dumps({"model_type": model_type}))
+        target = bench.target(image=standin_image, model=str(tmp_path / name), args="--omni", null=True)
+        return len(target.arms.after.gpus), any("--gpus" in note for note in target.notes)
+
+    assert run("Qwen3-Omni-FP4", "qwen3_omni_moe") == (2, False)
+    assert run("voice", "qwen3_tts") == (1, True)
+    with pytest.raises(BadInput, match="Give --gpus 2"):
+        run("export", "qwen3_omni_moe")
 
 
 def test_an_errand_has_no_gpu_and_its_commit_asks_for_those_of_its_base(engine, image_with):

@@ -1,14 +1,13 @@
 """Moving tags, against a real registry on loopback."""
 
 import secrets
-import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
-from tests.conftest import eventually, unavailable
+from tests.conftest import eventually, tool
 from tests.integration.hosts import accepts
 from twinrun.errors import BadInput, Inconclusive, NodeUnfit
 from twinrun.local.archives import tar_stream
@@ -20,8 +19,7 @@ pytestmark = pytest.mark.docker
 
 @contextmanager
 def registry(folder):
-    if not shutil.which("docker-registry"):
-        unavailable("docker-registry is not installed")
+    tool("docker-registry")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     (folder / "registry.yml").write_text(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.conftest import eventually
+from tests.conftest import eventually, needs_system_libraries
 from tests.standin import hub
 from tests.unit.test_inspection import BF16, DOWN, EXPERTS, FP8, MODELOPT, QUERY, Checkpoint
 from twinrun.checkpoints import fetch_checkpoint
@@ -146,6 +146,7 @@ def test_a_killed_download_is_pruned_on_the_node(host, tmp_path):
 def test_a_download_goes_to_the_node_and_serves_when_the_hub_is_down(
     host, runtime_on, tmp_path, monkeypatch, capsys
 ):
+    needs_system_libraries()
     container = host.engine.containers.create(host.image)
     container.put_archive("/", tar_stream(installed(["huggingface-hub"]) | libraries()))
     container.commit("twinrun-test", "downloads")

@@ -146,7 +146,8 @@ def test_endpoints_are_never_reused(bench):
     assert runs[0].targets[0].suites[0].sample_keys == {}
 
 
-def test_null_runs_expected_failures_and_other_files_start_stock(bench):
+def test_null_runs_expected_failures_and_other_files_start_stock(bench, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     bench.run(HARMLESS)
     assert starts(bench.target(null=True)) == (1, 1)
     expecting = bench.fix(HARMLESS, "{name: t, suites: [loads], expect: {failure: did_not_start}}")

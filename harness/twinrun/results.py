@@ -122,6 +122,8 @@ class SuiteResult(Value):
     added: dict[Role, int] = Field(default_factory=dict)
     """Each arm's passes and added questions, also those that its failure cut short."""
     failed_requests: dict[Role, int] = Field(default_factory=dict)
+    failed_tries: dict[Role, int] = Field(default_factory=dict)
+    """Also those that a retry mended."""
     lost: list[str] = Field(default_factory=list)
     gained: list[str] = Field(default_factory=list)
     unstable: list[str] = Field(default_factory=list)

@@ -129,11 +129,11 @@ def test_answers_cut_off_on_both_arms_teach_nothing(bench):
     assert bench.target(HARMLESS, **GSM8K | {"protocol": {"max_tokens": 4, "shots": 1}}).verdict == "error"
 
 
-def test_failed_requests_are_an_error_and_no_score(bench, monkeypatch):
+def test_failed_requests_are_no_score(bench, monkeypatch):
     monkeypatch.setattr("twinrun.client._PAUSES", ())
     refuses = ("server.py", "if random.random() < self.faults.errors:", "if len(self.requests) % 4 == 0:")
     target = bench.target(refuses, **GSM8K)
-    assert (target.verdict, target.arms.after.failure) == ("error", "failed_requests")
+    assert (target.verdict, target.arms.after.failure) == ("broke", "failed_requests")
     assert target.suites[0].failed_requests == {"after": 8}
     assert target.deltas[0].worse == 0
 
@@ -280,11 +280,12 @@ def test_a_kill_is_not_blamed_on_an_exception_that_the_server_survived(bench, tm
     assert bench.target(edit, **LOGPROBS).verdict == "no_harm"
 
 
-def test_a_hung_server_is_given_up(bench):
-    hangs = ("server.py", "time.sleep(self.faults.delay)", "time.sleep(600 * (len(self.requests) > 1))")
+@pytest.mark.parametrize(("arms", "verdict"), [("after", "broke"), ("env", "error")])
+def test_a_hung_server_is_given_up(bench, arms, verdict):
+    hangs = {"STANDIN_HANG_AFTER": "1"}
     bench.set(request_timeout=2)
-    target = bench.target(hangs, **LOGPROBS)
-    assert target.verdict == "error"
+    target = bench.target(HARMLESS, **LOGPROBS, **{arms: hangs if arms == "env" else {"env": hangs}})
+    assert target.verdict == verdict
     assert "answered nothing" in target.reason
 
 
@@ -320,3 +321,78 @@ def test_a_running_server_is_no_cure_for_surviving_less_than_the_other(bench):
 def test_an_arm_that_keeps_its_own_checkpoint_is_pointed_out(bench):
     fix = bench.fix(HARMLESS, "{name: t, model: some/nvfp4, suites: [loads], reference: {model: some/bf16}}")
     assert "the reference arm's own checkpoint, some/bf16" in bench.target(fix=fix).notes[0]
+
+
+def by_url(bench, before, after, **protocol):
+    with serve(**before) as first, serve(**after) as second:
+        arms = dict(before={"image": first.url}, after={"image": second.url})
+        fields = dict(image=None, model=None, args=[], suites=["gsm8k"], protocol={"shots": 1, **protocol})
+        return bench.target(**fields, **arms)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ({}, {"fail_every": 5}, "broke"),
+        ({}, {"errors": 1}, "broke"),
+        ({}, {"no_answer": "abort", "no_answer_share": 0.2}, "broke"),
+        ({"fail_every": 50}, {"fail_every": 40}, "no_harm"),
+        ({"fail_every": 5}, {}, "no_harm"),
+    ],
+)
+def test_retries_hide_no_failures(bench, monkeypatch, before, after, verdict):
+    monkeypatch.setattr("twinrun.client._PAUSES", (0,) * 8)
+    target = by_url(bench, before, after)
+    failed = target.suites[0].failed_tries
+    assert (target.verdict, list(failed)) == (verdict, ["before"] * bool(before) + ["after"] * bool(after))
+    assert (f"{failed.get('after')} of after's" in target.reason) is (verdict == "broke")
+
+
+@pytest.mark.parametrize("numbers", ["logits", "zeros"])
+def test_impossible_numbers_are_no_gain(bench, numbers):
+    assert bench.target(after={"env": {"STANDIN_NUMBERS": numbers}}, **LOGPROBS).verdict == "broke"
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "verdict"),
+    [((0.8, 0.78), "undecided"), ((0.78, 0.8), "undecided"), ((0.8, 0.5), "broke"), ((0.5, 0.8), "fixed")],
+)
+def test_crossing_the_floor_takes_more_than_noise(bench, accuracies, verdict):
+    arms = [{"accuracy": accuracy} for accuracy in accuracies]
+    scores = [arm["exact_match,strict-match"] for arm in by_url(bench, *arms).suites[0].scores.values()]
+    assert scores[0] != scores[1]
+    assert by_url(bench, *arms, floor=sum(scores) / 2).verdict == verdict
+
+
+@pytest.mark.parametrize(("accuracy", "verdict", "said"), [(0, "undecided", "0%"), (1, "fixed", "100%")])
+def test_a_cure_names_the_score_that_was_measured(bench, accuracy, verdict, said):
+    env = {"STANDIN_DIE": MISMATCH, "STANDIN_ACCURACY": str(accuracy)}
+    target = bench.target(MENDS_LOADING, **GSM8K | {"env": env})
+    assert target.verdict == verdict
+    assert f" {said} on gsm8k" in target.reason
+
+
+@pytest.mark.parametrize(("protocol", "warned"), [({}, True), ({"floor": 0.1}, False)])
+def test_a_low_score_that_nothing_checked_is_named(bench, protocol, warned):
+    target = by_url(bench, {"accuracy": 0.3}, {"accuracy": 0.3}, **protocol)
+    assert (target.verdict, "No floor or reference checked" in target.reason) == ("no_harm", warned)
+
+
+@pytest.mark.parametrize("garble", ["no_spaces", "byte_marks", "stray_script", "control_tokens"])
+def test_text_that_the_metric_forgives_does_not_pass(bench, garble):
+    target = by_url(bench, {}, {"garble": garble, "garble_share": 0.2}, metric="exact_match,flexible-extract")
+    assert target.verdict in ("broke", "undecided")
+    assert "answers" in target.reason
+
+
+def test_rare_damage_is_named(bench):
+    target = by_url(bench, {}, {"collapse": "repeat", "collapse_share": 0.02})
+    assert any("repeat one token on after, against 0" in said for said in [target.reason, *target.notes])
+
+
+def test_a_second_metric_that_falls_does_not_pass(bench):
+    unmarked = ("model.py", "{total}.\\n#### {total}", "{total}")
+    protocol = {"shots": 1, "metric": "exact_match,flexible-extract"}
+    target = bench.target(unmarked, suites=["gsm8k"], protocol=protocol)
+    assert target.verdict == "undecided"
+    assert "strict-match went from 100.0% to 0.0%" in target.reason

@@ -98,6 +98,7 @@ def suite_remarks(target: TargetResult) -> Iterator[str]:
         if suite.protocol.get("fixed_shots") and (shots := suite.protocol.get("shots")):
             said.append(f"protocol: the same {shots} shots in every prompt")
         said += [f"{count} failed requests on {role}" for role, count in suite.failed_requests.items()]
+        said += [f"{count} failed tries on {role}" for role, count in suite.failed_tries.items()]
         if said:
             yield f"{suite.name}: {'; '.join(said)}."
 

@@ -12,7 +12,7 @@ from twinrun.artifacts import make_way, share
 from twinrun.client import Client
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
-from twinrun.failures import BREAKDOWNS, Diagnosis, Failure, FailureKind
+from twinrun.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, FailureKind
 from twinrun.results import ArmResult, Attempt, Reuse, Role
 from twinrun.runs.baselines import Baseline
 from twinrun.runs.endings import why_it_ended
@@ -230,6 +230,7 @@ class Arm:
             watch=proof.watch_list(self._target.changes, patched=self.role == "after"),
             passed_on={name: os.environ[name] for name in self._workplace.pass_env if name in os.environ},
             start_timeout=self._workplace.start_timeout,
+            companions=prepared.companion_folders,
         )
         with self._stopwatch("waiting"):
             self._runtime.wait_until_freed(launch.gpus)
@@ -270,7 +271,10 @@ class Arm:
         if not (specs := [spec for spec in self._target.plan.target.suites if spec.name not in AUDIO_SUITES]):
             return None
         loads = Loads(SuiteSpec(name="loads", chat=all(spec.chat for spec in specs)))
-        return loads.failure(list(loads.ask(client, loads.questions)))
+        counted = client.for_pass(1)
+        failure = loads.failure(list(loads.ask(counted, loads.questions)))
+        # Whether an arm that answers with errors is worse than the other takes more tries to tell.
+        return None if failure and failure.kind == "failed_requests" and counted.server_errors else failure
 
     def _probe(self, running: Running, probe: Probe) -> Failure | None:
         self._wait(running, lambda: False)
@@ -291,6 +295,12 @@ class Arm:
         return False
 
     def _behind_failed_requests(self, running: Running, client: Client, failure: Failure) -> Failure:
+        # A server of somebody else's that is silent altogether may just be out of reach.
+        if client.hung and (self._runtime.starts_servers or client.healthy()):
+            line = f"The server answered nothing for {self._workplace.request_timeout:g} s"
+            hint = "Look for a deadlock. If it is only slow, raise TWINRUN_REQUEST_TIMEOUT."
+            hung = Diagnosis(cause="unknown", line=line, hint=hint, signature=HUNG)
+            failure = Failure(kind=failure.kind, diagnosis=hung)
         if not self._runtime.starts_servers:
             return failure
         if not self._wait(running, client.healthy, _DYING_S) and running.exit_code() is not None:

@@ -15,18 +15,18 @@ from twinrun.errors import Inconclusive, NodeFault
 from twinrun.failures import Diagnosis, Failure
 from twinrun.results import NoiseFloor, Role, SuiteResult
 from twinrun.runs.journal import Asked, Entry
+from twinrun.runs.judgement import SCORE_OF_NOTHING
+from twinrun.runs.tries import Tries
 from twinrun.samples import Sample
 from twinrun.spool import Spool
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
-from twinrun.suites.base import ScoredLater, Suite
+from twinrun.suites.base import Proofreading, ScoredLater, Suite
 from twinrun.verdicts import Verdict
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05
 # Each check reads all the answers so far, so after the first few they come at longer and longer steps.
 _CHECK_EVERY, _CHECK_GROWTH = 32, 1.25
-# Below this, a lenient filter's score may be nothing but lucky numbers.
-_SCORE_TO_LOSE = 0.1
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Pass:
     samples: Sequence[Sample] = ()
     whole: bool = False
     seconds: float = 0.0
+    tries: Tries | None = None
 
     def __post_init__(self) -> None:
         self.hold(self.samples)
@@ -105,6 +106,7 @@ class Inquiry:
         held = against_before or (current.role == "before" and current.ask.added)
         baseline = self.samples("before") if held else []
         self._add(current)
+        client = client.for_pass(current.ask.pass_number)
         try:
             if failure := self._fill(current, client, baseline, count):
                 return failure
@@ -114,6 +116,8 @@ class Inquiry:
             # The other suites may still have something to say.
             self._refuse(str(refusal))
             return None
+        finally:
+            current.tries = Tries.of(client)
         return None if self.scored_later else self._conclude(current)
 
     def score(self, current: Pass, *, against_before: bool) -> Failure | None:
@@ -135,6 +139,7 @@ class Inquiry:
             whole=done.whole,
             seconds=done.seconds,
             refusal=self._refusal,
+            tries=done.tries,
         )
 
     def restore(self, entry: Entry) -> None:
@@ -142,7 +147,9 @@ class Inquiry:
         step, asked = entry.step, entry.step.asked
         if asked is None or asked.suite != self.suite.name:
             return
-        done = Pass(step.role, step.attempt, asked.ask, entry.samples, asked.whole, asked.seconds)
+        done = Pass(
+            step.role, step.attempt, asked.ask, entry.samples, asked.whole, asked.seconds, asked.tries
+        )
         self._add(done)
         if asked.refusal:
             self._refuse(asked.refusal)
@@ -170,17 +177,21 @@ class Inquiry:
         return next(filter(None, (self._failure(done, self.samples("before")) for done in passes)), None)
 
     def doubt(self) -> str | None:
-        """Why this suite, though it decides nothing, must keep the others from clearing the patch."""
+        """Why this suite must keep the patch from passing, though no deciding metric of its own fell."""
         name, deltas = self.suite.name, self.deltas()
-        if self.suite.spec.informational or any(delta.decides for delta in deltas):
+        if self.suite.spec.informational:
             return None
+        if forgiven := [f"{name}: {found.sentence}" for found in self.damage() if found.beyond_noise]:
+            return " ".join([*forgiven, "The score forgives that, so read those answers."])
+        if any(delta.decides for delta in deltas):
+            return next(filter(None, map(_fallen, deltas)), None)
         if self._refusal or not deltas:
             return self._refusal
         for role in ("before", "after"):
             if suspicion := self._suspicion(role):
                 return suspicion
         for delta in deltas:
-            worth_judging = delta.before >= _SCORE_TO_LOSE and delta.verdict is Verdict.UNDECIDED
+            worth_judging = delta.before >= SCORE_OF_NOTHING and delta.verdict is Verdict.UNDECIDED
             if not delta.informational and (worth_judging or delta.verdict is Verdict.REGRESSED):
                 return (
                     f"Stock scores too little on the primary metric of {name}, and {delta.metric} may be "
@@ -191,6 +202,29 @@ class Inquiry:
     def doubt_of_after(self) -> str | None:
         """Why it cannot be called sound, where there is no sound `before` to hold it to."""
         return None if self.suite.spec.informational else self._refusal or self._suspicion("after")
+
+    def damage(self) -> Sequence[collapse.Damage]:
+        before, after = self.samples("before"), self.samples("after")
+        return self.suite.damage(before, after) if isinstance(self.suite, Proofreading) and before else []
+
+    def tries(self, role: Role) -> Tries:
+        return Tries.summed(done.tries for done in self._passes if done.role == role and done.tries)
+
+    def unchecked_score(self) -> float | None:
+        """After's on its best metric, if this is a task and has no floor."""
+        spec, means = self.suite.spec, self._overall("after")
+        scores = (m.name for m in self.suite.metrics if m.tolerance is None and m.higher_is_better)
+        if spec.informational or spec.floor is not None or self.scored_later:
+            return None
+        return max((means[name] for name in scores if name in means), default=None)
+
+    def floor_is_noise(self) -> bool:
+        """Whether the arms lie on either side of the floor without differing beyond noise."""
+        metric = deciding_metric(self.suite)
+        if metric is None or bool(self._below_floor("before")) == bool(self._below_floor("after")):
+            return False
+        delta = self.against("before", metric, self._rule)
+        return delta is not None and delta.losses[0] <= 0 <= delta.losses[1]
 
     def _suspicion(self, role: Role) -> str | None:
         if (odd := collapse.suspicion(self.samples(role))) is None:
@@ -235,6 +269,7 @@ class Inquiry:
                 role: sum(len(d.ask.added or ()) for d in self._passes if d.role == role) for role in roles
             },
             failed_requests={role: count for role, count in errors.items() if count},
+            failed_tries={role: count for role in roles if (count := self.tries(role).failed)},
             figures=dict(self.suite.describe(before, after)) if before and after else {},
         )
         metric = _primary(self.suite)
@@ -329,6 +364,15 @@ class Inquiry:
 
 def _primary(suite: Suite) -> Metric | None:
     return next((metric for metric in suite.metrics if metric.primary), None)
+
+
+def _fallen(delta: Delta) -> str | None:
+    if delta.primary or delta.unit != "fraction" or delta.losses[0] <= (delta.margin or 0):
+        return None
+    return (
+        f"On {delta.suite}, {delta.metric} went from {delta.before:.1%} to {delta.after:.1%}, which the "
+        "deciding metric forgives. Making that the suite's `metric` would decide it."
+    )
 
 
 def _record(trial: Trial | None, suite: Suite, done: Pass) -> None:

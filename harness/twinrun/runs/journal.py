@@ -8,6 +8,7 @@ from pydantic import Field
 from twinrun.failures import Failure
 from twinrun.gpus import Gpu
 from twinrun.results import Attempt, Role
+from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Event
 from twinrun.samples import Sample
 from twinrun.statistics import Ask
@@ -33,6 +34,7 @@ class Asked(Value):
     whole: bool
     seconds: float
     refusal: str | None = None
+    tries: Tries | None = None
 
     @property
     def ask(self) -> Ask:

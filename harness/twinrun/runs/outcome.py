@@ -7,6 +7,7 @@ from twinrun.runs.baselines import SIDES, sample_keys
 from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings
 from twinrun.runs.preparation import Prepared
+from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Runtime
 from twinrun.suites.base import Doubting
 
@@ -27,7 +28,7 @@ def keyed(prepared: Prepared, arms: Arms, suites: list[SuiteResult]) -> list[Sui
         role: found
         for role, arm in arms.by_role()
         if role in SIDES and arm.starts and not any(attempt.failure for attempt in arm.attempts)
-        if not any(role in suite.failed_requests for suite in suites)
+        if not any(role in suite.failed_requests | suite.failed_tries for suite in suites)
         if (found := sample_keys(prepared, role))
     }
     return [
@@ -59,6 +60,19 @@ def shortfalls(inquiries: Sequence[Inquiry]) -> Iterator[str]:
         suite, before, after = inquiry.suite, inquiry.samples("before"), inquiry.samples("after")
         if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
             yield doubt
+
+
+def tries(inquiries: Sequence[Inquiry]) -> tuple[Tries, Tries]:
+    """Before's and after's."""
+    before, after = (Tries.summed(inquiry.tries(role) for inquiry in inquiries) for role in SIDES)
+    return before, after
+
+
+def rare_damage(inquiries: Sequence[Inquiry], reason: str) -> Iterator[str]:
+    for inquiry in inquiries:
+        yield from (
+            f"{inquiry.suite.name}: {d.sentence}" for d in inquiry.damage() if d.sentence not in reason
+        )
 
 
 def is_shared(inquiries: Sequence[Inquiry]) -> bool:

@@ -11,7 +11,7 @@ from twinrun.failures import BREAKDOWNS
 from twinrun.gpus import Gpu
 from twinrun.nodes import LOCAL, Node
 from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
-from twinrun.runs import outcome
+from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Baselines, Reusable, digest, sample_keys, server_key, suite_key
 from twinrun.runs.inquiries import Inquiry, deciding_metric
@@ -26,6 +26,7 @@ from twinrun.runtimes.endpoint import EndpointRuntime
 from twinrun.runtimes.process import ProcessRuntime
 from twinrun.statistics import Rule
 from twinrun.suites.base import Suite
+from twinrun.suites.caveats import mtp_note
 from twinrun.verdicts import Verdict
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
@@ -142,6 +143,8 @@ class Runner:
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
+                *outcome.rare_damage(inquiries, reason),
+                *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),
                 *outcome.reuse_notes(findings.arms),
                 *prepared.notes,
             ],
@@ -163,6 +166,7 @@ class Runner:
             deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
         files = results.before.patched_files, results.after.patched_files
         exercisable = prepared.changes and results.after.status == "sound"
+        tried = outcome.tries(inquiries)
         collapsed = results.before.failure in BREAKDOWNS
         return Findings(
             target=prepared.plan.target,
@@ -171,7 +175,10 @@ class Runner:
             against_reference=list(self._against_reference(prepared, inquiries)),
             exercise=proof.exercise(*files, prepared.changes) if exercisable else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
-            doubts=[doubt for inquiry in inquiries if (doubt := inquiry.doubt())],
+            doubts=list(filter(None, [*(inquiry.doubt() for inquiry in inquiries), tries.doubt(*tried)])),
+            erring=tries.erring(*tried, same_arguments=prepared.differ_by_patch_alone),
+            floor_is_noise=_floor_is_noise(results, inquiries),
+            unchecked={i.suite.name: score for i in inquiries if (score := i.unchecked_score()) is not None},
             shortfalls=[*outcome.shortfalls(inquiries), *outcome.unconfirmed(results)],
             doubts_of_after=[doubt for inquiry in inquiries if (doubt := inquiry.doubt_of_after())],
             collapse_is_shared=collapsed and outcome.is_shared(inquiries),
@@ -195,6 +202,11 @@ class Runner:
         fingerprint = digest(stock.identity, _hardware(stock.gpus), suite.name, dict(suite.protocol))
         floor = None if self.plan.null else self.archive.noise_floor(fingerprint)
         return inquiry.result(fingerprint, floor, null=self.plan.null)
+
+
+def _floor_is_noise(arms: Arms, inquiries: Sequence[Inquiry]) -> bool:
+    failures = {arms.before.failure, arms.after.failure}
+    return failures == {None, "below_floor"} and any(inquiry.floor_is_noise() for inquiry in inquiries)
 
 
 def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from twinrun.client import Client
-from twinrun.failures import BREAKDOWNS, Failure
+from twinrun.failures import BREAKDOWNS, HUNG, Failure
 from twinrun.results import Role
+from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import Baseline, Reusable
 from twinrun.runs.inquiries import Inquiry, Pass
@@ -88,8 +89,10 @@ class Turns:
         arm.supersede()
 
     def _looks_bad(self, after: Arm) -> bool:
+        if tries.erring(*outcome.tries(self.inquiries), same_arguments=self.prepared.differ_by_patch_alone):
+            return True
         if after.failure:
-            return not teaches_nothing(after.result(), None)
+            return after.failure.diagnosis.signature == HUNG or not teaches_nothing(after.result(), None)
         deltas = (delta for inquiry in self.inquiries for delta in inquiry.deltas())
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
 

@@ -3,7 +3,7 @@ import difflib
 import pytest
 
 from twinrun.errors import BadInput
-from twinrun.patches import FileChange, apply_patch, changed_code, parse_diff, read_patch
+from twinrun.patches import FileChange, apply_patch, changed_code, parse_diff, parse_patch, read_patch
 
 PATH = "vllm/model.py"
 OLD = "".join(f"v{n} = {n}\n" for n in range(30))
@@ -208,6 +208,32 @@ def test_no_path_leaves_the_package(path):
 def test_no_part_of_a_damaged_diff_is_dropped(text, message):
     with pytest.raises(BadInput, match=f"x.diff: .*{message}"):
         parse_diff(text, "x.diff")
+
+
+def test_the_limit_holds_for_all_of_a_patchs_files_together():
+    with pytest.raises(BadInput, match=r"second\.diff .* 16 MiB"):
+        parse_patch([("first.diff", "x" * (9 << 20)), ("second.diff", "é" * (4 << 20))])
+
+
+@pytest.mark.parametrize("root", ["opt/venv/lib/python3.11/site-packages", "dist-packages"])
+def test_a_diff_made_in_an_installation(root):
+    assert patched(diff(path=f"{root}/{PATH}"), OLD) == NEW
+
+
+def test_a_mailbox_whose_messages_look_like_changes():
+    mail = (
+        "From me@example.invalid Fri Mar  6 10:00:00 2026\nSubject: x\n\n- why\n+ how\n---\n{}-- \n2.40\n\n"
+    )
+    last = NEW.replace("v15 = 15", "v15 = 0")
+    assert patched(mail.format(diff()) + mail.format(diff(NEW, last)), OLD) == last
+
+
+def test_new_and_deleted_files_under_prefixes_of_the_users_own():
+    header = "diff --git stock/vllm/{0} mine/vllm/{0}\n{1} file mode 100644\n"
+    text = header.format("a.py", "new") + "--- /dev/null\n+++ mine/vllm/a.py\n@@ -0,0 +1 @@\n+a = 1\n"
+    text += header.format("b.py", "deleted") + "--- stock/vllm/b.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-b = 1\n"
+    changes = apply_patch(parse_diff(text, "x"), {"vllm/a.py": None, "vllm/b.py": b"b = 1\n"}).changes
+    assert [change.after for change in changes] == [b"a = 1\n", None]
 
 
 def test_a_huge_diff_is_refused(tmp_path):

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass
 from typing import Literal
 
-from twinrun.patches.code import Code, Span
+from twinrun.patches.code import Code, Span, file_code
 from twinrun.patches.nearest import nearest_match
 from twinrun.patches.steps import Miss
 
@@ -31,7 +31,7 @@ def edited(change: Change, text: str | None) -> str | None:
     """The file with the change, or None if it has it already. Raises Miss otherwise."""
     if text is None:
         raise Miss("there is no such file.")
-    code = Code(text, python=change.python)
+    code = file_code(text, python=change.python)
     # With no `find` the definition itself is the anchor, and what holds it is the scope.
     name = change.scope if change.find else (change.scope or "").rpartition(".")[0]
     scope = code.definition(name)
@@ -145,7 +145,8 @@ def _range(find: str, through: str | None, code: Code, scope: Span) -> Span:
     rest = Span(first.start, scope.end)
     ends = code.occurrences(through or find, rest)
     if not ends:
-        raise Miss(str(_not_found(through or find, code, rest)))
+        absent = _not_found(through or find, code, rest)
+        raise Miss(str(absent), absent.hint)
     return code.statements(Span(first.start, _only(ends, through or find, code, rest).end))
 
 
@@ -170,12 +171,19 @@ def _only(found: list[Span], anchor: str, code: Code, scope: Span) -> Span:
 def _not_found(anchor: str, code: Code, scope: Span) -> _Absent:
     if scope.start == scope.end:
         return _Absent(f"{_quoted(anchor)} is not there. The file is empty.")
+    return _Absent(f"{_quoted(anchor)} is not there.", lambda: _nearest_lines(anchor, code, scope))
+
+
+def _nearest_lines(anchor: str, code: Code, scope: Span) -> str:
     lines = code.text[code.line_start(scope) : code.line_end(scope)].removesuffix("\n").split("\n")
-    nearest = nearest_match(anchor.split("\n"), lines, code.line_number(scope) - 1)
-    return _Absent(f"{_quoted(anchor)} is not there. {nearest}")
+    return nearest_match(anchor.split("\n"), lines, code.line_number(scope) - 1)
 
 
 def _no_definition(code: Code, name: str) -> _Absent:
+    return _Absent(f"there is no class or function {name}.", lambda: _nearest_name(code, name))
+
+
+def _nearest_name(code: Code, name: str) -> str:
     defined = {
         code.words[at]: Span(at, at + 1)
         for at in range(1, len(code.words))
@@ -183,10 +191,9 @@ def _no_definition(code: Code, name: str) -> _Absent:
     }
     lost = next((part for part in name.split(".") if part not in defined), name.rpartition(".")[2])
     close = difflib.get_close_matches(lost, defined, n=1)
-    hint = (
-        f" The nearest match is `{close[0]}` at line {code.line_number(defined[close[0]])}." if close else ""
+    return (
+        f"The nearest match is `{close[0]}` at line {code.line_number(defined[close[0]])}." if close else ""
     )
-    return _Absent(f"there is no class or function {name}.{hint}")
 
 
 def _above_comments(code: Code, at: int) -> int:

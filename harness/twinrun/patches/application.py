@@ -10,7 +10,7 @@ from enum import StrEnum
 
 from twinrun.patches.changes import FileChange
 from twinrun.patches.patch import Patch
-from twinrun.patches.steps import Findings, Texts
+from twinrun.patches.steps import MOST_PROBLEMS, Findings, Texts
 
 
 class Status(StrEnum):
@@ -34,7 +34,8 @@ def apply_patch(patch: Patch, files: Mapping[str, bytes | None]) -> Application:
     before = {path: _decode(files[path]) for path in patch.paths}
     after, findings = dict(before), Findings(skipped=list(patch.skipped))
     for step in patch.steps:
-        step.apply(after, findings)
+        if not findings.full:
+            step.apply(after, findings)
     if findings.problems or findings.present:
         return _not_applied(patch, before, findings)
     changes = [
@@ -56,6 +57,8 @@ def _not_applied(patch: Patch, before: Texts, findings: Findings) -> Application
     undone, again = dict(before), Findings(skipped=list(patch.skipped))
     if all(step.take_back(undone, again) for step in reversed(patch.steps)):
         return Application(Status.ALREADY_APPLIED, [], again.skipped, [])
+    if findings.full:
+        findings.problems.append(f"twinrun stops after {MOST_PROBLEMS} problems, so there may be more.")
     if findings.present:
         lacking = f"The files lack {', '.join(findings.made)}. " if findings.made else ""
         findings.problems.append(

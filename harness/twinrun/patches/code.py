@@ -8,8 +8,10 @@ import keyword
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from twinrun.patches.search import Index
 from twinrun.patches.steps import Miss
 
 _STRING = "|".join(
@@ -56,6 +58,11 @@ class Code:
         self.tokens = _python_tokens(text) if python else _other_tokens(text)
         self.words = [token.text for token in self.tokens]
         self.whole = Span(0, len(self.tokens))
+        self._children: dict[tuple[Span, bool], dict[str, list[Span]]] = {}
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.words)
 
     def occurrences(self, fragment: str, within: Span) -> list[Span]:
         tokens = Code(fragment, python=self.python).tokens
@@ -63,20 +70,14 @@ class Code:
         if len(tokens) > 1 and tokens[-1].text == ",":
             tokens = tokens[:-1]
         words = [token.text for token in tokens]
-        return [
-            Span(at, at + len(words))
-            for at in range(within.start, within.end - len(words) + 1)
-            if words
-            and self.words[at] == words[0]
-            and self.words[at : at + len(words)] == words
-            and self._same_blocks(at, tokens)
-        ]
+        starts = self._index.find(words, within.start, within.end)
+        return [Span(at, at + len(words)) for at in starts if self._same_blocks(at, tokens)]
 
     def definition(self, name: str | None) -> Span | None:
         """A class or function by its dotted name, with its decorators. No name stands for the file."""
         span = self.whole
         for depth, part in enumerate(name.split(".") if name else ()):
-            found = [child for called, child in self._definitions(span, own=depth > 0) if called == part]
+            found = self._defined_in(span, own=depth > 0).get(part, [])
             if len(found) > 1:
                 raise Miss(f"`{part}` is defined more than once, at lines {self.line_numbers(found)}.")
             if not found:
@@ -148,6 +149,14 @@ class Code:
         theirs = [other for _, other in levels]
         return len(dict(levels)) == len(levels) and theirs == sorted(set(theirs))
 
+    def _defined_in(self, within: Span, *, own: bool) -> dict[str, list[Span]]:
+        if (within, own) not in self._children:
+            children: dict[str, list[Span]] = {}
+            for name, span in self._definitions(within, own=own):
+                children.setdefault(name, []).append(span)
+            self._children[within, own] = children
+        return self._children[within, own]
+
     def _definitions(self, within: Span, *, own: bool) -> Iterator[tuple[str, Span]]:
         """Those directly in `within`. With `own`, it is itself a definition."""
         at, decorated = within.start, None
@@ -163,6 +172,12 @@ class Code:
                 elif self.words[at] == "@" and decorated is None:
                     decorated = at
             at += 1
+
+
+@lru_cache(maxsize=8)
+def file_code(text: str, *, python: bool) -> Code:
+    """An edit that misses leaves the file as it was, so the next edit need not read it again."""
+    return Code(text, python=python)
 
 
 def _python_tokens(text: str) -> list[Token]:

@@ -15,8 +15,11 @@ from twinrun.text import COLOUR
 
 _NO_FILE = "/dev/null"
 _COLOURED_HEADER = re.compile(r"^(\x1b\[[0-9;]*m)+(@@|diff --git) ", re.MULTILINE)
-_MAIL = re.compile(r"^(?=From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$)", re.MULTILINE)
-_COMMIT = re.compile(r"(From|commit) [0-9a-f]{7,64}\b")
+_MAILBOX_LINE = r"From \S+ +\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$"
+_MAIL = re.compile(rf"^(?={_MAILBOX_LINE})", re.MULTILINE)
+_COMMIT = re.compile(rf"(From|commit) [0-9a-f]{{7,64}}\b|{_MAILBOX_LINE}")
+_GIT_NAMES = re.compile(r"^diff --git (\S+) (\S+)$", re.MULTILINE)
+_ABOVE_THE_PACKAGE = re.compile(r"^(src|(.*lib(64)?/python3[.\d]*/)?(site|dist)-packages)/")
 _GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
 _HEADER = re.compile(
     r"^(diff --git|index|rename|copy|new|deleted) .*|^--- .*\n\+\+\+ .*(?=\n@@ )", re.MULTILINE
@@ -148,7 +151,9 @@ def _paths(file: unidiff.patch.PatchedFile, header: str) -> tuple[str | None, st
     if moved := re.search(r"^(?:rename|copy) from (.+)\n(?:rename|copy) to (.+)$", header, re.MULTILINE):
         return _installed(_unquote(moved[1])), _installed(_unquote(moved[2]))
     old, new = _unquote(file.source_file), _unquote(file.target_file)
-    path = _installed(_common_path(old, new))
+    # With one name alone, a prefix such as `new/` could not be told from a package.
+    both = _GIT_NAMES.search(header) if _NO_FILE in (old, new) else None
+    path = _installed(_common_path(*(map(_unquote, both.groups()) if both else (old, new))))
     # `diff -N` marks an absent file with the epoch, in local time.
     epoch = ("1970-01-01", "1969-12-31")
     created = old == _NO_FILE or (file.is_added_file and (file.source_timestamp or "").startswith(epoch))
@@ -171,7 +176,7 @@ def _common_path(old: str, new: str) -> str:
 
 
 def _installed(path: str) -> str:
-    return path.removeprefix("src/")
+    return _ABOVE_THE_PACKAGE.sub("", path)
 
 
 def _unquote(name: str) -> str:

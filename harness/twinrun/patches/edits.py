@@ -11,10 +11,13 @@ from twinrun.patches.anchors import Change, edited
 from twinrun.patches.code import Code
 from twinrun.patches.paths import reason_to_skip
 from twinrun.patches.steps import Findings, Miss, Texts
+from twinrun.text import MIB
 from twinrun.values import Value
 
 Fragment = Annotated[str, AfterValidator(lambda text: textwrap.dedent(text).strip("\n").rstrip())]
 _ACTIONS = ("replace", "before", "after", "delete")
+# Each edit that is made has its file read anew, so their sizes are summed.
+_MOST_REWRITTEN = 16 * MIB
 
 
 class Form(Value):
@@ -105,10 +108,18 @@ class EditFile(Value):
         return [change.path for edit in self.edits for change in edit.changes()]
 
     def apply(self, texts: Texts, findings: Findings) -> None:
-        made = []
+        made, rewritten = [], 0
         for name, edit in self._named():
+            if rewritten > _MOST_REWRITTEN:
+                findings.problems.append(
+                    f"The edits before {name} rewrote over {_MOST_REWRITTEN // MIB} MiB, counting each "
+                    "one's whole file. Give so large a change as a diff."
+                )
+                return
+            if findings.full:
+                return
             try:
-                fit = _fit(edit, texts)
+                fit = _fit(edit, texts, hinted=findings.wants_hints and not edit.optional)
             except Miss as miss:
                 if edit.optional:
                     findings.skipped.append(f"Skipped the optional {name}: {_first_sentence(miss)}")
@@ -117,6 +128,7 @@ class EditFile(Value):
                 continue
             if fit.text is not None:
                 texts[fit.path] = fit.text
+                rewritten += len(fit.text)
                 made.append((name, edit))
                 findings.made.append(name)
             elif edit.optional:
@@ -132,16 +144,17 @@ class EditFile(Value):
         ]
 
     def take_back(self, texts: Texts, findings: Findings) -> bool:
-        missing = [(name, edit) for name, edit in self._named() if not _is_made(edit, texts)]
-        findings.skipped += [
-            f"The files lack the optional {name}." for name, edit in missing if edit.optional
-        ]
+        for name, edit in self._named():
+            if not _is_made(edit, texts):
+                if not edit.optional:
+                    return False
+                findings.skipped.append(f"The files lack the optional {name}.")
         findings.skipped += [
             f"The code that {name} deletes is not there: it was either deleted or rewritten."
             for name, edit in self._named()
             if edit.deletes and not edit.optional
         ]
-        return all(edit.optional for _, edit in missing)
+        return True
 
     def _named(self) -> list[tuple[str, Edit]]:
         return [
@@ -150,14 +163,14 @@ class EditFile(Value):
         ]
 
 
-def _fit(edit: Edit, texts: Texts) -> _Fit:
+def _fit(edit: Edit, texts: Texts, *, hinted: bool = False) -> _Fit:
     fits: list[tuple[Change, _Fit]] = []
     misses = []
     for change in edit.changes():
         try:
             fits.append((change, _Fit(change.path, edited(change, texts[change.path]))))
         except Miss as miss:
-            misses.append(f"{change.place}: {miss}")
+            misses.append(f"{change.place}: {miss.told(hinted=hinted)}")
     # Every form of a deletion that is meant for another release finds nothing to delete.
     telling = [fit for change, fit in fits if change.text or fit.text is not None]
     if len(telling) > 1:

@@ -2,15 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from twinrun.patches.nearest import nearest_match
+from twinrun.patches.search import Index
 from twinrun.patches.steps import Findings, Miss, Texts
 
 _DEFINITION = re.compile(r"\s*(class|def|async def) \w+")
+# Places tried for a file's hunks. Only a long diff of a file that repeats itself comes near it.
+_MOST_TRIED = 200_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,25 @@ class _Place(NamedTuple):
     shift: int
 
 
+class _File:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = [_bare(line) for line in lines]
+        self.index = Index(self.lines)
+
+    @cached_property
+    def bodies(self) -> dict[str, set[int]]:
+        """For each `class NAME` or `def NAME`, the lines at which a hunk under it can start."""
+        bodies = defaultdict(set)
+        open_: list[tuple[int, str]] = []
+        for number, line in enumerate(self.lines):
+            if definition := _DEFINITION.match(line):
+                open_ = [(indent, name) for indent, name in open_ if indent < _indent(line)]
+                open_.append((_indent(line), definition[0].lstrip()))
+            for _, name in open_:
+                bodies[name].add(number + 1)
+        return bodies
+
+
 @dataclass(frozen=True)
 class FileDiff:
     old_path: str | None
@@ -67,7 +90,7 @@ class FileDiff:
         else:
             self._rewrite(texts, findings)
             return
-        if self.take_back(dict(texts), Findings()):
+        if self.take_back({path: texts[path] for path in self.paths}, Findings()):
             findings.present.append(f"the change to {self.paths[-1]}")
         else:
             findings.problems.append(problem)
@@ -106,17 +129,20 @@ class FileDiff:
 
     def _patched(self, text: str, findings: Findings) -> str:
         lines = re.findall(r"[^\n]*\n|[^\n]+", text)
-        bare = [_bare(line) for line in lines]
+        file = _File(lines)
         blob = _git_hash(text)
         is_old, is_new = (blob.startswith(known) for known in self.blobs or ("-", "-"))
         result: list[str] = []
         position = shift = 0
         for number, hunk in enumerate(self.hunks, 1):
+            if findings.full:
+                break
             name = f"hunk {number} of {self.paths[0]}"
             try:
-                place = _locate(hunk, bare, position, shift, is_old or not text, is_new)
+                place = _locate(hunk, file, position, shift, is_old or not text, is_new)
             except Miss as miss:
-                findings.problems.append(f"{self.paths[0]}, hunk {number}: {miss}")
+                told = miss.told(hinted=findings.wants_hints)
+                findings.problems.append(f"{self.paths[0]}, hunk {number}: {told}")
                 continue
             shift = place.shift
             if place.done:
@@ -130,20 +156,22 @@ class FileDiff:
         return "".join([line.removesuffix("\n") + "\n" for line in result[:-1]] + result[-1:])
 
 
-def _locate(hunk: Hunk, lines: list[str], floor: int, shift: int, is_old: bool, is_new: bool) -> _Place:
+def _locate(hunk: Hunk, file: _File, floor: int, shift: int, is_old: bool, is_new: bool) -> _Place:
     """`shift` is how far the hunk before had moved. `is_old` and `is_new` say that the file is known."""
+    lines = file.lines
     sides = ((False, hunk.old, hunk.old_start, is_old), (True, hunk.new, hunk.new_start, is_new))
     for done, wanted, start, known in sides:
         if known and floor <= start <= len(lines) and lines[start : start + len(wanted)] == wanted:
             return _Place(start, start + len(wanted), done, 0)
     if not hunk.old:
         raise Miss("it has no context lines, so its place cannot be checked. Make the diff with context.")
+    if file.index.tried > _MOST_TRIED:
+        raise Miss("the hunks fit in too many places. Make the diff against this file, with `git diff`.")
     places = [
         _Place(at, at + len(wanted), done, at - start)
         # A hunk that changes only spaces looks the same before and after.
         for done, wanted, start, _ in sides[: 1 if hunk.old == hunk.new else 2]
-        for at in range(floor, len(lines) - len(wanted) + 1)
-        if wanted and lines[at] == wanted[0] and lines[at : at + len(wanted)] == wanted
+        for at in file.index.find(wanted, floor, len(lines))
     ]
     # Without context on one side, the shorter of a hunk's two forms is found inside the longer.
     longer = len(hunk.new) > len(hunk.old)
@@ -154,8 +182,8 @@ def _locate(hunk: Hunk, lines: list[str], floor: int, shift: int, is_old: bool, 
             p for p in places if p.done == longer or starts.isdisjoint(range(p.end - size, p.start + 1))
         ]
     if not places:
-        raise Miss(f"its lines are not in the file. {nearest_match(hunk.old, lines, 0)}")
-    in_scope = _under_heading(hunk, lines, places)
+        raise Miss("its lines are not in the file.", lambda: nearest_match(hunk.old, lines, 0))
+    in_scope = _under_heading(hunk, file, places)
     # In the patched file, an earlier hunk may have put a new heading above this one.
     patched = [place for place in places if place.done != hunk.backwards]
     unmoved = [place for place in in_scope or patched if place.shift == shift]
@@ -165,27 +193,21 @@ def _locate(hunk: Hunk, lines: list[str], floor: int, shift: int, is_old: bool, 
     if len(chosen) > 1:
         numbers = ", ".join(str(place.start + 1) for place in chosen[:10])
         raise Miss(f"it fits at lines {numbers}. Make the diff against this file, or with more context.")
-    if not chosen[0].done and _cuts_a_block(hunk, lines[chosen[0].end :]):
+    if not chosen[0].done and _cuts_a_block(hunk, (lines[n] for n in range(chosen[0].end, len(lines)))):
         raise Miss(f"it appends to the file, but the block at line {chosen[0].end} now goes on.")
     return chosen[0]
 
 
-def _under_heading(hunk: Hunk, lines: list[str], places: list[_Place]) -> list[_Place]:
+def _under_heading(hunk: Hunk, file: _File, places: list[_Place]) -> list[_Place]:
     """Without the places in another class or function than the `@@` line names: those are look-alikes."""
     named = _DEFINITION.match(hunk.heading)
     if not named or not _indent(next((line for line in hunk.old if line), "")):
         return places
-    inside: set[int] = set()
-    depth = None
-    for number, line in enumerate(lines):
-        if (definition := _DEFINITION.match(line)) and (depth is None or _indent(line) <= depth):
-            depth = _indent(line) if definition[0].lstrip() == named[0] else None
-        if depth is not None:
-            inside.add(number + 1)
+    inside = file.bodies.get(named[0])
     return [place for place in places if not inside or place.start in inside]
 
 
-def _cuts_a_block(hunk: Hunk, following: Sequence[str]) -> bool:
+def _cuts_a_block(hunk: Hunk, following: Iterable[str]) -> bool:
     appended = re.search(r" (\++)$", "".join(mark for mark, _ in hunk.lines))
     added = [line for line in hunk.new[-len(appended[1]) :] if line] if appended else []
     return bool(added) and _indent(next((line for line in following if line), "")) > min(map(_indent, added))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinrun.documents import MAX_BYTES, parse_document
+from twinrun.errors import BadInput
 from twinrun.patches.diffs import clean, read_diff
 from twinrun.patches.edits import EditFile
 from twinrun.patches.steps import Step
@@ -53,7 +54,14 @@ def read_patch_text(path: Path) -> str:
 
 def parse_patch(files: Iterable[tuple[str, str]]) -> Patch:
     """Each file is a name, whose ending tells edits from a diff, and its text."""
-    parts = [_parse_part(name, text) for name, text in files]
+    read, size = [], 0
+    for name, text in files:
+        read.append((name, text))
+        if (size := size + len(text.encode(errors="surrogatepass"))) > MAX_DIFF_BYTES:
+            raise BadInput(
+                f"With {name} the patch is over the limit of {MAX_DIFF_BYTES // MIB} MiB. Compare two images."
+            )
+    parts = [_parse_part(name, text) for name, text in read]
     return Patch(
         "".join(part.text for part in parts),
         tuple(step for part in parts for step in part.steps),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import os
 import random
 import shutil
 import subprocess
@@ -101,6 +102,14 @@ def after(written, tmp_path):
     return arm
 
 
+@pytest.fixture
+def again(written, tmp_path):
+    """A second run of a repeatable server."""
+    arm = Arm(written, tmp_path / "again")
+    arm.edit_results(lambda results: results.update(date=results["date"] + 60))
+    return arm
+
+
 def run(before, after, **options):
     return compare(before, after, Rule(), tolerance=0.005, **options)
 
@@ -113,8 +122,8 @@ def test_the_command_prints_a_verdict_and_exits_with_it(twinrun, before, after):
     assert [delta["before"], delta["delta"], delta["p_value"]] == pytest.approx([2 / 3, -0.4, 0.5**12])
 
 
-def test_the_command_writes_a_comment_and_takes_its_margin_from_the_settings(twinrun, before):
-    done = twinrun("compare", before.words, before.words, "--markdown", TWINRUN_MARGIN=0.2)
+def test_the_command_writes_a_comment_and_takes_its_margin_from_the_settings(twinrun, before, again):
+    done = twinrun("compare", before.words, again.words, "--markdown", TWINRUN_MARGIN=0.2)
     assert (done.code, done.out.splitlines()[0]) == (0, "## twinrun: `no_harm`")
 
 
@@ -195,7 +204,15 @@ def test_results_files_alone_give_the_unpaired_answer(before, after):
     )
     assert "--log_samples" in found.notes[0]
     with pytest.raises(BadInput, match=r"text has no metric.*bits_per_byte.*--log_samples"):
-        run(before.results, after.results)
+        run(before.results, after.results, tasks=["text"])
+
+
+def test_a_task_with_no_mean_score_hides_no_loss_and_allows_no_pass(before, after, again):
+    found = run(before.results, after.results)
+    assert (found.verdict, "text has no metric" in str(found.notes)) == ("regressed", True)
+    mean("words", "exact_match,strict-match", 1.0)(again)
+    assert run(before.results, again.results, tasks=["words"]).verdict == "improved"
+    assert run(before.results, again.results, tasks=["words", "text"]).verdict == "undecided"
 
 
 @pytest.mark.parametrize(
@@ -270,12 +287,11 @@ def test_what_cannot_be_matched_is_refused(before, after, tmp_path):
         run(before.folder, after.folder, tasks=["gsm8k"])
     after.edit_results(lambda results: results.update(model_name="other"))
     with pytest.raises(BadInput, match="several models: m, other"):
-        run(tmp_path, after.folder)
+        run(tmp_path, tmp_path.parent / "elsewhere")
 
 
-@pytest.mark.parametrize("score", [None, math.nan])
-def test_a_row_without_a_score_is_missing_and_not_wrong(before, after, score):
-    after.edit_rows(lambda row: row["doc_id"] < 12 and row.update(exact_match=score))
+def test_a_row_without_a_score_is_missing_and_not_wrong(before, after):
+    after.edit_rows(lambda row: row["doc_id"] < 12 and row.update(exact_match=None))
     delta = run(before.words, after.words).deltas[0]
     assert (delta.verdict, delta.n, delta.missing, delta.worse) == ("undecided", 18, 12, 0)
 
@@ -296,10 +312,124 @@ def test_collapsed_arms_are_never_unharmed(before, after):
     assert run(before.words, after.words).verdict == "still_broken"
 
 
-def test_a_task_that_stock_cannot_do_decides_nothing(before, after):
+def test_a_task_that_stock_cannot_do_decides_nothing(before, again):
     before.lose(20)
-    after.lose(20)
-    assert run(before.words, after.words).verdict == "undecided"
+    again.lose(20)
+    found = run(before.words, again.words)
+    assert (found.verdict, found.deltas[0].before) == ("undecided", 0)
+
+
+def replies(likelihood, among=30):
+    def edit(row):
+        if row["doc_id"] < among:
+            row.update(resps=[[[likelihood, "True"]]] * 2, acc=1.0)
+
+    return lambda arm: arm.edit_rows(edit, "pick_b")
+
+
+def row_score(task, **scores):
+    return lambda arm: arm.edit_rows(lambda row: row["doc_id"] == 3 and row.update(scores), task)
+
+
+def mean(task, name, value):
+    return lambda arm: arm.edit_results(lambda results: results["results"][task].update({name: value}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (replies("nan", among=1), "a log-likelihood is NaN for doc_id 0"),
+        (replies("-inf"), "a log-likelihood is infinite"),
+        (replies("14.5"), "a log-likelihood is positive"),
+        (replies("-0.0"), "every log-likelihood is exactly zero"),
+        (row_score("text", byte_perplexity=[math.nan, 9]), "byte_perplexity,none is NaN for doc_id 3"),
+        (row_score("text", bits_per_byte=[2.0, 9]), "bits_per_byte,none is positive"),
+        (row_score("text", word_perplexity=[0.0, 40]), "word_perplexity,none is exactly zero"),
+        (row_score("words", exact_match=math.nan), "exact_match,strict-match is NaN"),
+        (row_score("words", exact_match=7), "exact_match,strict-match is outside 0 to 1"),
+        (mean("text", "word_perplexity,none", math.inf), "word_perplexity,none is infinite in its results"),
+        (mean("text", "word_perplexity,none", 0.4), "word_perplexity,none is 0.4"),
+        (mean("text", "bits_per_byte,none", 0.0), "bits_per_byte,none is 0"),
+        (mean("pick_a", "f1,none", "NaN"), "f1,none is NaN"),
+        (mean("pick_b", "acc,none", -0.5), "acc,none is outside 0 to 1"),
+    ],
+)
+def test_an_impossible_number_is_never_a_pass(before, again, spoil, named):
+    spoil(again)
+    broke, reverse = run(before.folder, again.folder), run(again.folder, before.folder)
+    spoil(before)
+    both = run(before.folder, again.folder)
+    assert [broke.verdict, reverse.verdict, both.verdict] == ["broke", "undecided", "still_broken"]
+    for found, side in ((broke, "after"), (reverse, "before")):
+        assert any(f"impossible on {side}" in note and named in note for note in found.notes)
+        assert len({delta.suite for delta in found.deltas}) == 2
+
+
+def test_results_files_alone_show_an_impossible_number(before, again):
+    mean("text", "word_perplexity,none", math.nan)(again)
+    assert run(before.results, again.results).verdict == "broke"
+
+
+def test_a_few_certain_answers_and_a_nan_that_the_task_means_are_possible(before, again):
+    def nanmean(results):
+        results["configs"]["words"]["metric_list"] = [{"metric": "exact_match", "aggregation": "nanmean"}]
+
+    for arm in (before, again):
+        replies("0.0", among=3)(arm)
+        row_score("words", exact_match=math.nan)(arm)
+        arm.edit_results(nanmean)
+    assert len({delta.suite for delta in run(before.folder, again.folder).deltas}) == 3
+    again.edit_rows(lambda row: row["doc_id"] == 4 and row.update(exact_match=math.nan))
+    found = run(before.folder, again.folder)
+    assert (found.verdict, "is NaN for doc_id 4." in str(found.notes)) == ("broke", True)
+    assert run(again.folder, before.folder).verdict == "undecided"
+
+
+def test_a_huge_perplexity_of_words_is_possible(before, again):
+    for arm in (before, again):
+        mean("text", "word_perplexity,none", 1e150)(arm)
+    assert run(before.folder, again.folder, tasks=["text"]).verdict == "no_harm"
+
+
+def test_an_arm_inside_the_other_is_left_out_of_it(before, after, again):
+    expected = run(before.folder, after.folder).deltas
+    after.edit_results(lambda results: results.update(model_name="other"))
+    inner = after.folder.rename(before.folder / "patched")
+    assert run(before.folder, inner).deltas == expected
+    assert run(inner, before.folder, tasks=["words"]).verdict == "improved"
+    again.folder.rename(before.folder / "a third")
+    with pytest.raises(BadInput, match=r"a third.*Give one"):
+        run(before.folder, inner)
+    with pytest.raises(BadInput, match="no results but those of"):
+        run(inner, inner / after.words.parent.name)
+
+
+def test_a_file_inside_the_other_arm_takes_its_run_with_it(before, after):
+    before.add_later_run_from(after)
+    [later] = before.folder.glob(f"*/samples_words_{LATER}*")
+    assert run(before.folder, later, tasks=["words"]).deltas[0].worse == 12
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_one_file_for_both_arms_is_refused(before, after, tmp_path, link):
+    after.words.unlink()
+    link(before.words, after.words)
+    (tmp_path / "alias").symlink_to(before.folder)
+    for other in (before.folder, before.folder / ".." / before.folder.name, tmp_path / "alias", after.folder):
+        with pytest.raises(BadInput, match="Both arms would read"):
+            run(before.folder, other)
+
+
+def test_a_copy_is_no_second_run(before, again, tmp_path):
+    (packed := tmp_path / "mine.jsonl.gz").write_bytes(gzip.compress(before.words.read_bytes()))
+    for one, other in (
+        (before.folder, shutil.copytree(before.folder, tmp_path / "copy")),
+        (before.results, shutil.copyfile(before.results, tmp_path / "mine.json")),
+        (before.words, packed),
+    ):
+        found = run(one, other)
+        assert (found.verdict, found.deltas, "is a copy of" in str(found.notes)) == ("undecided", [], True)
+    assert run(before.folder, again.folder, tasks=["text"]).verdict == "no_harm"
 
 
 def test_the_real_loss_from_quantizing_shows_only_when_paired(reference_data):

@@ -175,7 +175,8 @@ def compared(folder, rows, results, name=""):
     for arm in ("before", "after"):
         (folder / arm).mkdir(exist_ok=True)
         (folder / arm / "samples_t.jsonl").write_text("\n".join(rows), "utf-8")
-        (folder / arm / "results.json").write_text(results, "utf-8")
+        dated = results.replace("{", f'{{"date": "{arm}", ', 1)
+        (folder / arm / "results.json").write_text(dated, "utf-8")
     return compare(folder / "before" / name, folder / "after" / name, Rule(), tolerance=0.1)
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from twinrun import collapse
-from twinrun.compare import guards
-from twinrun.compare.outputs import UNNAMED, Output, find_outputs
-from twinrun.compare.rows import LOG_PREFIX, read_answers
+from twinrun.compare import guards, impossible, sameness
+from twinrun.compare.outputs import UNNAMED, Output, find_outputs, holds
+from twinrun.compare.rows import LOG_PREFIX, doc_ids, read_answers
 from twinrun.compare.scores import Run, Scores
 from twinrun.deltas import Delta, Metric
 from twinrun.errors import BadInput
@@ -19,7 +19,12 @@ from twinrun.verdicts import Verdict, overall
 
 Outputs = Mapping[str, Sequence[Output]]
 
+_FAULTS_NAMED = 5
 _PLAINLY_A_SCORE = re.compile(r"acc|match|f1|pass|^em,")
+
+
+class _NoMetric(Exception):
+    """A suite has no score that can be compared."""
 
 
 class Comparison(Value):
@@ -39,21 +44,36 @@ def compare(
     all_runs: bool = False,
 ) -> Comparison:
     """`tolerance` is in nats, for perplexities. Only the newest run counts, unless `all_runs`."""
+    sameness.require_different_files([before], [after])
     first, second = _match_tasks(before, after, tasks)
-    notes = ["Both arms are the same output."] if before.resolve() == after.resolve() else []
+    nested = [(outer, inner) for outer, inner in ((before, after), (after, before)) if holds(outer, inner)]
+    notes = [f"{outer} was read without {inner}, which is the other arm." for outer, inner in nested]
     if not all_runs:
         notes += [*_older_runs(before, first), *_older_runs(after, second)]
         first, second = ({task: runs[-1:] for task, runs in arm.items()} for arm in (first, second))
     suites = defaultdict(list)
     for task in first:
+        sameness.require_different_files(*([output.path for output in arm[task]] for arm in (first, second)))
         suites[_suite_of(first[task][-1], second[task][-1])].append(task)
-    deltas, verdicts = [], []
+    deltas, verdicts, unscored = [], [], []
     for name, members in suites.items():
         suite = _Suite(name, *({task: arm[task] for task in members} for arm in (first, second)))
-        found = suite.deltas(metric, tolerance, rule.shared(len(suites)))
+        # Differences between such scores would be shown as gains and losses, and are neither.
+        unsound = [*suite.impossible_numbers(), *suite.copies()]
+        try:
+            found = [] if unsound else suite.deltas(metric, tolerance, rule.shared(len(suites)))
+        except _NoMetric as error:
+            found = []
+            unscored.append(str(error))
         deltas += found
-        verdicts += [*(delta.verdict for delta in found if delta.decides), *suite.collapses()]
+        verdicts += [*unsound, *(delta.verdict for delta in found if delta.decides), *suite.collapses()]
         notes += suite.notes
+    if len(unscored) == len(suites):
+        raise BadInput(unscored[0])
+    if unscored:
+        # The other tasks can show harm, but cannot clear these.
+        verdicts.append(Verdict.UNDECIDED)
+        notes += [*unscored, "Such a task is left out, and prevents a pass unless --task names only others."]
     if not verdicts:
         notes.append("No task has a score that could show a loss. Compare on a task that the model can do.")
     verdict = overall(verdicts or [Verdict.UNDECIDED])
@@ -61,7 +81,7 @@ def compare(
 
 
 def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outputs, Outputs]:
-    first, second = _wanted(before, wanted), _wanted(after, wanted)
+    first, second = _wanted(before, after, wanted), _wanted(after, before, wanted)
     for path, renamed, other in ((after, second, first), (before, first, second)):
         outputs = [output for runs in renamed.values() for output in runs]
         # lm-eval stamps its files. Whether a renamed one has the other's task shows in its questions.
@@ -79,8 +99,8 @@ def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outp
     return first, second
 
 
-def _wanted(path: Path, wanted: Sequence[str]) -> dict[str, list[Output]]:
-    found = find_outputs(path)
+def _wanted(path: Path, other_arm: Path, wanted: Sequence[str]) -> dict[str, list[Output]]:
+    found = find_outputs(path, other_arm)
     if not wanted or list(found) == [UNNAMED]:
         return found
     names = {task: {task, _suite_of(outputs[-1])} for task, outputs in found.items()}
@@ -149,6 +169,27 @@ class _Suite:
                 raise BadInput(f"No question of {self._name} has a finite {name} on both arms.")
         return deltas
 
+    def impossible_numbers(self) -> list[Verdict]:
+        before, after = self._before.faults(), self._after.faults()
+        was, now = impossible.not_meant(before, after), impossible.not_meant(after, before)
+        for side, faults in (("before", was), ("after", now)):
+            for task, fault in faults[:_FAULTS_NAMED]:
+                where = f"for {doc_ids(fault.questions)}" if fault.questions else "in its results file"
+                self.notes.append(f"{task} is impossible on {side}: {fault.subject} {fault.problem} {where}.")
+        if now:
+            return [Verdict.STILL_BROKEN if was else Verdict.BROKE]
+        if was:
+            self.notes.append(f"{self._name} has no sound baseline. Compare after with a build that works.")
+        return [Verdict.UNDECIDED] if was else []
+
+    def copies(self) -> list[Verdict]:
+        for task in self._before.tasks:
+            arms = ([run.output for run in arm.tasks[task]] for arm in (self._before, self._after))
+            if note := sameness.copied(*arms):
+                self.notes.append(note)
+                return [Verdict.UNDECIDED]
+        return []
+
     def collapses(self) -> list[Verdict]:
         """Scores alone would call two equally collapsed arms unharmed."""
         before, after = self._before.generated(), self._after.generated()
@@ -176,7 +217,7 @@ class _Suite:
         if not names:
             advice = "Choose other tasks with --task." if self._paired else "Run lm_eval with --log_samples."
             found = left_out or "none at all"
-            raise BadInput(f"{self._name} has no metric that is {reason} on both arms ({found}). {advice}")
+            raise _NoMetric(f"{self._name} has no metric that is {reason} on both arms ({found}). {advice}")
         if left_out:
             self.notes.append(f"{self._name}: left out, as not {reason} on both arms: {left_out}.")
         return sorted(names, key=lambda name: name.startswith(LOG_PREFIX))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from os.path import realpath
 from pathlib import Path
 
 from twinrun.compare.summaries import Summary, read_summary
@@ -34,12 +35,19 @@ class Output:
         return named.replace("/", "__") if named else self.path.parent.name
 
 
-def find_outputs(path: Path) -> dict[str, list[Output]]:
-    """By task, oldest first."""
+def holds(folder: Path, other: Path) -> bool:
+    return Path(realpath(folder)) in Path(realpath(other)).parents
+
+
+def find_outputs(path: Path, other_arm: Path | None = None) -> dict[str, list[Output]]:
+    """By task, oldest first. If `other_arm` lies within `path`, its runs are left out."""
+    inner = Path(realpath(other_arm)) if other_arm and holds(path, other_arm) else None
     try:
-        found = _in_folder(path) if path.is_dir() else _in_file(path)
+        found = _in_folder(path, inner) if path.is_dir() else _in_file(path)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    if inner and not found:
+        raise BadInput(f"{path} holds no results but those of {other_arm}. Give each build's own folder.")
     if not found:
         raise BadInput(
             f"{path} holds no results of lm-eval. Give the --output_path of `lm_eval --log_samples`, "
@@ -53,14 +61,17 @@ def find_outputs(path: Path) -> dict[str, list[Output]]:
             raise BadInput(
                 f"{path} holds {task} for several models: {', '.join(models)}. Give one's folder or file."
             )
+        if inner and len(folders := sorted({str(output.path.parent) for output in outputs})) > 1:
+            raise BadInput(f"{path} holds {other_arm}, and {task} in {', '.join(folders)} too. Give one.")
     return dict(by_task)
 
 
-def _in_folder(folder: Path) -> list[Output]:
+def _in_folder(folder: Path, inner: Path | None) -> list[Output]:
     # Keyed by run, so that a file and its gzipped copy count once.
     outputs: dict[tuple[Path, str, str], Output] = {}
     summaries: dict[tuple[Path, str], Summary] = {}
     files = [file for file in sorted(folder.rglob("*.json*")) if not _hidden(file.relative_to(folder))]
+    files = [file for file in files if not (inner and _belongs_to(Path(realpath(file)), inner))]
     for file in files:
         if match := _RESULTS.fullmatch(file.name):
             stamp = match["stamp"] or ""
@@ -74,6 +85,12 @@ def _in_folder(folder: Path) -> list[Output]:
             beside = summaries.get((file.parent, stamp))
             outputs[file.parent, stamp, task] = Output(task, file, stamp, True, beside)
     return list(outputs.values())
+
+
+def _belongs_to(file: Path, arm: Path) -> bool:
+    """An arm that is one file takes the other files of its run with it."""
+    stamp = re.search(_STAMP, arm.name) if arm.is_file() else None
+    return file.is_relative_to(arm) or bool(stamp and file.parent == arm.parent and stamp[0] in file.name)
 
 
 def _hidden(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +11,14 @@ from pydantic import BaseModel, ConfigDict
 
 from twinrun import collapse
 from twinrun.client import Reply
+from twinrun.compare import impossible
 from twinrun.compare.lines import lines
 from twinrun.documents import validate
 from twinrun.errors import BadInput
 from twinrun.samples import Sample
 
 LOG_PREFIX = "log "
-# A row holds a log-likelihood for these, alone or with a length; lm-eval exponentiates only at the end.
-_PERPLEXITIES = ("perplexity", "word_perplexity", "byte_perplexity")
 _NAMED = 5
-# A score beyond this counts as infinite, since sums of its squares would be.
-_LARGEST_SCORE = 1e100
 
 
 class Row(BaseModel):
@@ -68,6 +64,13 @@ class Row(BaseModel):
             first = first[0]
         return first.encode(errors="replace").decode() if generated and isinstance(first, str) else None
 
+    @property
+    def likelihoods(self) -> list[Any]:
+        """Of each continuation that was scored. lm-eval writes it with whether it was the greedy one."""
+        replies = self.resps if isinstance(self.resps, list) and self.answer is None else []
+        pairs = [reply[0] for reply in replies if isinstance(reply, list) and reply]
+        return [p[0] for p in pairs if isinstance(p, list) and len(p) == 2 and str(p[1]) in ("True", "False")]
+
 
 @dataclass
 class Answers:
@@ -82,6 +85,7 @@ class Answers:
     unpairable: set[str] = field(default_factory=set)
     """Metrics that are not one number a question, such as BLEU."""
     generated: dict[int, Sample] = field(default_factory=dict)
+    check: impossible.RowCheck = field(default_factory=impossible.RowCheck)
 
 
 def rows(path: Path) -> Iterator[tuple[int, Row]]:
@@ -114,6 +118,7 @@ def read_answers(path: Path) -> Answers:
                 "setting here than under its other filter. Give the file as lm-eval wrote it."
             )
         answers.filters.add(row.filter)
+        answers.check.add(row.doc_id, row.filter, row.values, row.likelihoods)
         _keep_scores(answers, row)
         _keep_answer(answers, row)
     if not seen:
@@ -145,21 +150,16 @@ def _keep_scores(answers: Answers, row: Row) -> None:
     for metric, value in row.values.items():
         name = f"{metric},{row.filter}"
         try:
-            if metric in _PERPLEXITIES:
+            if metric in impossible.PERPLEXITIES:
                 likelihood, length = value if isinstance(value, list) else (value, 1)
-                score = -_number(likelihood) / max(_number(length), 1)
+                score = -impossible.number(likelihood) / max(impossible.number(length), 1)
                 name = LOG_PREFIX + name
             else:
-                score = _number(value)
+                score = impossible.number(value)
         except (TypeError, ValueError, OverflowError):
             answers.unpairable.add(name)
         else:
             answers.scores.setdefault(name, {})[row.doc_id] = score
-
-
-def _number(value: Any) -> float:
-    number = math.nan if value is None else float(value)
-    return number * math.inf if abs(number) > _LARGEST_SCORE else number
 
 
 def _keep_answer(answers: Answers, row: Row) -> None:

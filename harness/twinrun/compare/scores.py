@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from twinrun.compare.impossible import Fault, summary_faults
 from twinrun.compare.outputs import Output
 from twinrun.compare.rows import LOG_PREFIX, Answers
 from twinrun.samples import Sample
@@ -62,6 +63,13 @@ class Run:
         elif edited := [name for name in self.metrics() if name in self._means() and not self._adds_up(name)]:
             yield f"{self.output.path} does not add up to its results file's {edited[0]}; the rows were used."
 
+    def faults(self) -> Iterator[Fault]:
+        task, summary = self.output.task, self.output.summary
+        if summary:
+            yield from summary_faults(summary, task)
+        if self.answers:
+            yield from self.answers.check.faults(summary, task)
+
     def _means(self) -> dict[str, float]:
         return self.output.summary.means(self.output.task) if self.output.summary else {}
 
@@ -103,6 +111,10 @@ class Scores:
             right += n * fmean(summary.means(task)[metric] for summary in summaries)
             count += n
         return Total(right / count, count)
+
+    def faults(self) -> list[tuple[str, Fault]]:
+        """Each with its task."""
+        return list(dict.fromkeys((run.output.task, fault) for run in self.runs for fault in run.faults()))
 
     def generated(self) -> list[Sample]:
         return [

@@ -29,6 +29,8 @@ class Summary(BaseModel):
     versions: dict[str, Any] = {}
     task_hashes: dict[str, str] = {}
     config: dict[str, Any] = {}
+    date: Any = None
+    """When the run began, which tells it from another with the same scores."""
     model_name: str | None = None
     system_instruction_sha: str | None = None
     chat_template_sha: str | None = None

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy.exc import IntegrityError
 
+from twinrun import redaction
 from twinrun.bisection import Bisection, Candidate, Step, suite_of
 from twinrun.commits import commits_between
 from twinrun.errors import BadInput, TwinrunError
@@ -98,7 +99,7 @@ def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
     except QueueFull:
         return
     except TwinrunError as error:
-        stored.advance(bisection, bisection.with_problem(step, str(error)))
+        stored.advance(bisection, bisection.with_problem(step, redaction.hidden(str(error))))
         return
     stored.advance(bisection, bisection.with_step(step.model_copy(update={"run": run})))
     if stored.get(bisection.id).status == "cancelled":
@@ -106,6 +107,8 @@ def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
 
 
 def _begin(order: BisectOrder, settings: Settings) -> Bisection:
+    if named := redaction.secret_names({}, order.images):
+        raise BadInput(f"The image {named[0]} has a secret in its name. Use `docker login` on the nodes.")
     candidates = [Candidate(image=image) for image in order.images]
     workplace = workplace_for(settings, new_id())
     if order.commits:

@@ -2,8 +2,9 @@
 
 import logging
 import secrets
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from importlib.metadata import version
 from pydantic import SecretStr
 from sqlalchemy.exc import SQLAlchemyError
 
+from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.results import Problem, Role, RunResult
 from twinrun.runs.plan import Plan, make_plan
@@ -31,6 +33,7 @@ from twinrun_service.store import Store, open_database
 from twinrun_service.store.archive import RunArchive
 from twinrun_service.store.baselines import StoredBaselines
 from twinrun_service.store.claims import Claim, cancel
+from twinrun_service.tokens import token_file
 
 # The settings that can change a verdict, and so belong in the command that repeats a run.
 _REPEATED = {"runtime", *RuleOptions.model_fields}
@@ -44,12 +47,18 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
 
 
 def execute_order(order: Order, settings: Settings, progress: Progress) -> RunResult:
+    with redaction.knowing(_secrets_of(order.request, settings)):
+        return _execute(order, settings, progress)
+
+
+def _execute(order: Order, settings: Settings, progress: Progress) -> RunResult:
     request, settings = order.request, settings.with_options(**order.rule.model_dump())
     reporter = Reporter(progress)
     workplace = workplace_for(settings, new_id(), reporter.heed)
     plan = make_plan(request, workplace)
     run = describe(workplace.run_id, request, plan, settings)
     with (
+        redaction.knowing(_secrets_of_arms(plan)),
         open_database(settings) as engine,
         Presence(engine, settings.lease_seconds, takes_runs=False) as presence,
     ):
@@ -74,12 +83,16 @@ def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Re
     """A queued run, from wherever it was left. It stays open only if this claim or the database is lost."""
     reporter.claim = claim
     stopwatch = Stopwatch(queued_since=Store(claim.engine).run(claim.run_id).created_at)
+    # Held past the handlers, whose messages may quote a secret.
+    knowledge = ExitStack()
     try:
         with _ending(claim, stopwatch):
             order = Order.model_validate(claim.job("order"))
+            knowledge.enter_context(redaction.knowing(_secrets_of(order.request, settings)))
             settings = settings.with_options(**order.rule.model_dump())
             workplace = replace(workplace_for(settings, claim.run_id, reporter.heed), stopwatch=stopwatch)
             plan = make_plan(located(order.request, settings), workplace)
+            knowledge.enter_context(redaction.knowing(_secrets_of_arms(plan)))
             claim.describe(describe(claim.run_id, order.request, plan, settings))
             with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
                 targets = [placement.prepare(target) for target in plan.targets]
@@ -89,9 +102,11 @@ def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Re
     except SQLAlchemyError:
         raise
     except TwinrunError as error:
-        logger.warning("run %s: %s", claim.run_id, error)
+        logger.warning("run %s: %s", claim.run_id, redaction.hidden(str(error)))
     except Exception:
-        logger.exception("run %s failed", claim.run_id)
+        logger.error("run %s failed\n%s", claim.run_id, redaction.hidden(traceback.format_exc()))
+    finally:
+        knowledge.close()
 
 
 def new_id() -> str:
@@ -99,7 +114,7 @@ def new_id() -> str:
 
 
 def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> RunResult:
-    return RunResult(
+    run = RunResult(
         id=run_id,
         title=plan.title,
         fix=plan.folder.name if plan.folder else None,
@@ -112,6 +127,9 @@ def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> R
         patch=plan.patch_record,
         twinrun_version=version("twinrun"),
     )
+    # These two repeat the run, so they keep what only looks like a secret, such as a test's made-up key.
+    exact = {"command": run.command, "patch": run.patch}
+    return redaction.hidden_in(run).model_copy(update=redaction.hidden_in_answers(exact))
 
 
 def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = lambda: None) -> Workplace:
@@ -168,7 +186,7 @@ def _run_targets(claim: Claim, placement: Placement, runner: Runner) -> None:
         if target.plan.target.name in finished:
             continue
         result = placement.run(runner, target.plan) if isinstance(target, Prepared) else not_run(target)
-        claim.add_target(result)
+        claim.add_target(redaction.hidden_in(result))
         if len(runner.targets) > 1:
             runner.progress.say(f"{result.name}: {result.verdict}")
 
@@ -182,9 +200,26 @@ def _ending(claim: Claim, stopwatch: Stopwatch) -> Iterator[None]:
     except Exception as error:
         explained = isinstance(error, TwinrunError | OSError)
         message = str(error) if explained else f"twinrun itself failed with {type(error).__name__}."
-        claim.end(Problem(message=message, bad_input=isinstance(error, BadInput)), stopwatch.reading())
+        problem = Problem(message=redaction.hidden(message), bad_input=isinstance(error, BadInput))
+        claim.end(problem, stopwatch.reading())
         raise
     claim.end(time=stopwatch.reading())
+
+
+def _secrets_of(request: Request, settings: Settings) -> set[str]:
+    ours = {name: value.get_secret_value() for name, value in settings if isinstance(value, SecretStr)}
+    with suppress(OSError, ValueError):
+        ours["the API's token"] = token_file(settings).read_text().strip()
+    found = redaction.own_secrets() | redaction.secrets_in(ours, [node.url or "" for node in settings.nodes])
+    for part in (request, request.before, request.after):
+        found |= redaction.secrets_in(part.env, [part.image or "", part.model or "", *part.args])
+    return found
+
+
+def _secrets_of_arms(plan: Plan) -> set[str]:
+    """A fix's targets bring variables and arguments of their own."""
+    arms = [arm for target in plan.targets for arm in target.arms.values()]
+    return {s for arm in arms for s in redaction.secrets_in(arm.env, [arm.image, arm.model or "", *arm.args])}
 
 
 def _revealed(secret: SecretStr | None) -> str | None:

@@ -4,14 +4,13 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from twinrun import server_args
+from twinrun import redaction, server_args
 from twinrun.errors import BadInput
 from twinrun.importing.sections import ANY_TEXT, TEXT, Section, Unusable
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _VARIABLE = re.compile(r"\$\{?[A-Za-z_]")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20}")
 _UNEXPANDED = "refers to a shell variable, which twinrun does not expand. Write its value in the target."
 _SECRET = "looks like a secret, which does not belong in a fix."
 _OWN_CACHE = "twinrun gives the arms the Hugging Face cache of their node."
@@ -27,6 +26,8 @@ def checkpoint(section: Section, key: str) -> str:
     model = section.require(key, TEXT)
     if _VARIABLE.search(model):
         raise Unusable(f"Its `{key}` is a shell variable, which twinrun does not expand.")
+    if redaction.secrets_in({}, [model]):
+        raise Unusable(f"Its `{key}` {_SECRET}")
     return model
 
 
@@ -69,7 +70,7 @@ def environment(section: Section) -> dict[str, str]:
         value = section.require(name, ANY_TEXT)
         if name in _OUR_VARIABLES:
             section.leave(name, _OUR_VARIABLES[name])
-        elif _is_secret(name, value):
+        elif redaction.secrets_in({name: value}):
             section.leave(name, f"It {_SECRET}")
         elif _VARIABLE.search(value):
             section.leave(name, f"It {_UNEXPANDED}")
@@ -94,14 +95,10 @@ def _objection(flag: str, value: str, option: Sequence[str]) -> str | None:
                 return "is left out: twinrun sets the server's address and key itself."
         except BadInput:
             return _SECRET
-    if _is_secret("", value):
+    if redaction.secrets_in({}, option):
         return _SECRET
     if _VARIABLE.search(value):
         return _UNEXPANDED
     if (name, value) == ("--load-format", "dummy"):
         return "is left out: `dummy` loads random weights, on which both arms would fail."
     return None
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return server_args.without_secrets({name: value})[name] != value or bool(_HUB_TOKEN.search(value))

@@ -1,6 +1,5 @@
 """Start one arm, hand it to its questions, and keep an account of every start."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +18,7 @@ from twinrun.runs.endings import why_it_ended
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Allotment, Progress, Workplace
+from twinrun.runtimes import variables
 from twinrun.runtimes.base import Event, Launch, Running, Runtime
 from twinrun.samples import Sample
 from twinrun.suites.loads import Loads
@@ -228,7 +228,7 @@ class Arm:
             gpus=self._gpus,
             probe=probe.script if probe else None,
             watch=proof.watch_list(self._target.changes, patched=self.role == "after"),
-            passed_on={name: os.environ[name] for name in self._workplace.pass_env if name in os.environ},
+            passed_on=variables.passed_on(self._workplace.pass_env),
             start_timeout=self._workplace.start_timeout,
             companions=prepared.companion_folders,
         )

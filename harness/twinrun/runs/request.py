@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from twinrun import server_args
+from twinrun import redaction, server_args
 from twinrun.pull_requests import PullRequest
 from twinrun.targets import Arguments, Environment, Name, Override, Text
 from twinrun.values import Value
@@ -92,16 +92,20 @@ class Request(Value):
                 *_flag(f"{side}_revision", override.revision),
                 *_flag(f"{side}_env", _pairs(override.env)),
             ]
-            if args := server_args.without_ours(override.args)[0]:
+            if args := _shown(override.args):
                 words.append(f"--{side}-args={shlex.join(args)}")
         for name, value in (self.protocol.model_dump() | settings).items():
             words += _flag(name, value)
-        args = server_args.without_ours(self.args)[0]
+        args = _shown(self.args)
         return shlex.join([*words, "--", *args] if args else words)
 
 
+def _shown(args: list[str]) -> list[str]:
+    return redaction.args_without_secrets(server_args.without_ours(args)[0])
+
+
 def _pairs(env: dict[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in server_args.without_secrets(env).items()]
+    return [f"{name}={value}" for name, value in redaction.without_secrets(env).items()]
 
 
 def _flag(name: str, value: Any) -> Iterator[str]:
@@ -110,4 +114,4 @@ def _flag(name: str, value: Any) -> Iterator[str]:
         yield f"--{name}" if value else f"--no-{name}"
     elif value is not None:
         for item in value if isinstance(value, list) else [value]:
-            yield from (f"--{name}", str(item))
+            yield from (f"--{name}", *redaction.args_without_secrets([str(item)]))

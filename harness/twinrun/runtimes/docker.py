@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from docker.models.containers import Container
 from docker.models.images import Image
 from docker.types import Mount
 
-from twinrun import companions
+from twinrun import companions, redaction
 from twinrun.gpus import Gpu, find_gpus, wait_until_freed
 from twinrun.nodes import LOCAL, Node
 from twinrun.runtimes import containers, jobs, layers, mounts
@@ -105,7 +104,7 @@ class DockerRuntime:
 
     @contextmanager
     def start(self, launch: Launch) -> Iterator[Running]:
-        api_key = secrets.token_urlsafe()
+        api_key = redaction.new_key()
         # Behind a relay the server listens on its container's loopback, where no other host can reach it.
         relayed = bool(self._node.url and not self._node.network)
         self._require_gpus(launch)

@@ -2,11 +2,11 @@
 
 import base64
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun import server_args
 from twinrun.errors import BadInput
 from twinrun.runtimes.base import Build, Event, Files, Launch
 
@@ -18,6 +18,8 @@ LAYER = "layer.tar"
 _INSIDE = Path(__file__).parent / "inside"
 _CHANNELS = "channels.py"
 _SHARED = ("__init__.py", "checkpoints.py", "errors.py", "hub.py", "text.py")
+# With vLLM's own limit, they would end a start after ten minutes or less, whatever twinrun allows.
+_OMNI_START_LIMITS = ("--init-timeout", "--stage-init-timeout")
 
 Job = dict[str, bytes]
 
@@ -35,10 +37,16 @@ def rewrite(files: Files) -> Job:
 
 def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:
     args = ["serve", checkpoint, *launch.args, "--host", host, "--port", str(port)]
+    defaults = {}
+    if launch.start_timeout:
+        seconds = str(math.ceil(launch.start_timeout))
+        defaults["VLLM_ENGINE_READY_TIMEOUT_S"] = seconds
+        flags = {word.partition("=")[0].replace("_", "-") for word in launch.args}
+        if "--omni" in flags:
+            args += [word for flag in _OMNI_START_LIMITS if flag not in flags for word in (flag, seconds)]
     probing = launch.probe is not None
-    eager = probing or server_args.is_eager(launch.args)
     return {
-        **_job(do="launch", args=args, probe=probing, watch=dict(launch.watch), eager=eager),
+        **_job(do="launch", args=args, defaults=defaults, probe=probing, watch=dict(launch.watch)),
         "site/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
         _CHANNELS: (_INSIDE / _CHANNELS).read_bytes(),
         "probe.py": launch.probe or b"",

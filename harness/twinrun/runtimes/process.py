@@ -1,26 +1,26 @@
 """Arms as processes of an installed vLLM. The installation is never changed: a patch goes to a copy."""
 
+import fcntl
 import hashlib
 import os
-import secrets
 import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twinrun import local
+from twinrun import companions, local, redaction
 from twinrun.errors import BadInput, NodeFault
 from twinrun.gpus import Gpu, find_gpus, wait_until_freed
 from twinrun.local.environments import local_environment
-from twinrun.runtimes import jobs
+from twinrun.runtimes import jobs, scratch, tampering, variables
 from twinrun.runtimes.base import Build, Event, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.interrupts import uninterrupted
+from twinrun.runtimes.logs import Log, Pipe
 from twinrun.text import typed_path
 
 # The keys of these caches do not cover every source file, so a shared one could hide a patch.
@@ -29,9 +29,12 @@ _COMPILE_CACHES = (
     "TRITON_CACHE_DIR",
     "TORCHINDUCTOR_CACHE_DIR",
     "FLASHINFER_WORKSPACE_BASE",
+    "HF_MODULES_CACHE",
 )
 # Time for vLLM to release its shared memory, which outlives a killed process.
 _GRACE_S = 15
+# Linux's request to share a file's blocks until one side is written. `fcntl` names it from Python 3.12 on.
+_FICLONE = 0x40049409
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class _Installation:
     python: Path
     env: Mapping[str, str]
     shadow: Path | None = None
+    own: Sequence[str] = ()
+    imports: Sequence[str] = ()
+    """These two as in `tampering.Watched`."""
 
     def command(self, folder: Path, job: jobs.Job) -> list[str]:
         for name, data in job.items():
@@ -47,7 +53,7 @@ class _Installation:
         return [str(self.python), str(folder / jobs.AGENT)]
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
-        env = {**os.environ, **self.env, **given}
+        env = {**variables.inherited(), **self.env, **given}
         if self.shadow:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.shadow), env.get("PYTHONPATH")]))
         return env
@@ -77,7 +83,13 @@ class ProcessRuntime:
         installation, notes = self._find(image)
         name = image if image.startswith(local.PREFIX) else str(installation.python)
         build = Build(name, notes=notes)
-        build = jobs.surveyed(build, self._finished_job(installation, jobs.survey(paths, distributions)))
+        scratch.clear_abandoned(self._cache)
+        (found,) = self._finished_job(installation, jobs.survey(paths, distributions))
+        build = jobs.surveyed(build, [found])
+        own = [*build.packages.values(), *found["launchers"]]
+        installation = replace(installation, own=own, imports=found["imports"])
+        # Stock may never be started, if its answers are stored.
+        tampering.refuse_spoiled(self._cache, [*own, *installation.imports])
         digest = _digest(installation.python, *map(_listing, sorted(build.packages.values())))
         self._installations[digest] = installation
         return replace(build, digest=digest, base_digest=digest)
@@ -87,7 +99,7 @@ class ProcessRuntime:
         digest = _digest(stock.digest, job["job.json"])
         if digest not in self._installations:
             self._say(f"Patching a copy of {stock.name}")
-            shadow = self._shadows.enter_context(self._folder())
+            shadow = self._shadows.enter_context(scratch.folder(self._cache))
             for package in {path.partition("/")[0] for path in files}:
                 _shadow(Path(stock.packages[package]), shadow / package)
             installation = replace(self._installations[stock.digest], shadow=shadow)
@@ -99,8 +111,14 @@ class ProcessRuntime:
     @contextmanager
     def start(self, launch: Launch) -> Iterator[Running]:
         installation = self._installations[launch.build.digest]
-        api_key, port = secrets.token_urlsafe(), _free_port()
-        with self._folder() as folder, launch.log.open("wb") as log, ExitStack() as stack:
+        api_key, port, given = redaction.new_key(), _free_port(), {**launch.passed_on, **launch.env}
+        launch = replace(launch, args=companions.with_folders(launch.args, launch.companions))
+        for other in scratch.folders(self._cache):
+            tampering.review(other, self._cache)
+        with scratch.folder(self._cache) as folder, ExitStack() as stack:
+            stack.enter_context(tampering.watching(_watched(installation, launch), folder, self._cache))
+            output = Pipe(Log(launch.log, redaction.secrets_in(given, launch.args)))
+            stack.enter_context(output.flowing())
             ours = {name: str(folder / name.lower()) for name in _COMPILE_CACHES} | {"VLLM_API_KEY": api_key}
             ours["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.index) for gpu in launch.gpus)
             # CUDA then numbers the GPUs as nvidia-smi does.
@@ -110,15 +128,15 @@ class ProcessRuntime:
                     installation.command(
                         folder, jobs.start(launch, str(launch.checkpoint), "127.0.0.1", port)
                     ),
-                    env=installation.environment({**launch.env, **ours}),
+                    env=installation.environment({**given, **ours}),
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
+                    stdout=output.inlet,
+                    stderr=output.inlet,
                     start_new_session=True,
                 )
                 stack.callback(_stop, process)
                 stack.enter_context(_watchdog(process.pid))
-            yield _RunningProcess(f"http://127.0.0.1:{port}", api_key, process, launch.log, folder)
+            yield _RunningProcess(f"http://127.0.0.1:{port}", api_key, process, output, folder)
 
     def _find(self, image: str) -> tuple[_Installation, list[str]]:
         if image.startswith(local.PREFIX):
@@ -149,7 +167,7 @@ class ProcessRuntime:
                 )
 
     def _finished_job(self, installation: _Installation, job: jobs.Job) -> list[Event]:
-        with self._folder() as folder:
+        with scratch.folder(self._cache) as folder:
             command, env = installation.command(folder, job), installation.environment({})
             done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
             if done.returncode:
@@ -157,19 +175,13 @@ class ProcessRuntime:
                 raise NodeFault(f"twinrun cannot work with {installation.python}: {said}")
             return jobs.read_events((folder / jobs.EVENTS).read_bytes())
 
-    @contextmanager
-    def _folder(self) -> Iterator[Path]:
-        self._cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="arm-", dir=self._cache, ignore_cleanup_errors=True) as name:
-            yield Path(name)
-
 
 @dataclass(frozen=True)
 class _RunningProcess:
     url: str
     api_key: str
     _process: subprocess.Popen[bytes]
-    _log: Path
+    _output: Pipe
     _folder: Path
 
     def exit_code(self) -> int | None:
@@ -177,12 +189,24 @@ class _RunningProcess:
         return code if code is None or code >= 0 else 128 - code
 
     def log(self) -> str:
-        if self.exit_code() is not None and not shutil.disk_usage(self._log).free:
-            raise NodeFault(f"The disk of {self._log} is full, so the log may lack why the server ended.")
-        return self._log.read_text(errors="replace")
+        ended, log = self.exit_code() is not None, self._output.log
+        self._output.drain()
+        if ended and (log.is_cut or not shutil.disk_usage(log.path).free):
+            raise NodeFault(f"The disk of {log.path} is full, so the log may lack why the server ended.")
+        return log.read().decode(errors="replace")
 
     def events(self) -> list[Event]:
         return jobs.read_events((self._folder / jobs.EVENTS).read_bytes())
+
+
+def _watched(installation: _Installation, launch: Launch) -> tampering.Watched:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    own = [*installation.own, *map(str, filter(None, [launch.checkpoint, *launch.companions.values()]))]
+    hub = str(Path(HF_HUB_CACHE).absolute())
+    # Stock's bytecode is taken on trust: a first start writes thousands of files, and each check is a compile.
+    python = str(installation.python) if installation.shadow else None
+    return tampering.Watched(python, own, installation.imports, hub)
 
 
 @contextmanager
@@ -207,17 +231,27 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def _shadow(package: Path, copy: Path) -> None:
-    def link_or_copy(source: str, destination: str) -> None:
-        try:
-            os.link(source, destination)
-        except OSError:
-            shutil.copy2(source, destination)
-
-    shutil.copytree(package, copy, copy_function=link_or_copy, ignore_dangling_symlinks=True)
+    try:
+        shutil.copytree(package, copy, copy_function=_copy, ignore_dangling_symlinks=True)
+    except shutil.Error as error:
+        raise NodeFault(
+            f"Cannot copy {package} to patch it: {error.args[0][0][2]}. Make room, or set TWINRUN_CACHE."
+        ) from error
     # Extension modules find the libraries of a repaired wheel relative to themselves.
     for libraries in package.parent.glob("*.libs"):
         with suppress(FileExistsError):
             (copy.parent / libraries.name).symlink_to(libraries)
+
+
+def _copy(source: str, destination: str) -> None:
+    """Never a hard link, through which the arm would write to the installation."""
+    try:
+        with Path(source).open("rb") as old, Path(destination).open("wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+    except OSError:
+        shutil.copyfile(source, destination)
+    # Bytecode stays valid only with its source's time.
+    shutil.copystat(source, destination)
 
 
 def _listing(folder: str) -> list[tuple[str, int, int]]:

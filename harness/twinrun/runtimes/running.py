@@ -8,11 +8,13 @@ from pathlib import Path
 from docker.errors import NotFound
 from docker.models.containers import Container
 
+from twinrun import redaction
 from twinrun.errors import NodeFault
 from twinrun.nodes import Node
 from twinrun.runtimes import containers
 from twinrun.runtimes.base import Event
 from twinrun.runtimes.engines import engine_faults
+from twinrun.runtimes.logs import Log
 from twinrun.runtimes.relay import Relay
 
 PORT = 8000
@@ -28,11 +30,11 @@ class RunningContainer:
         self, node: Node, container: Container, relay: Relay | None, log: Path, api_key: str
     ) -> None:
         self.api_key = api_key
-        self._node, self._container, self._relay, self._log = node, container, relay, log
+        self._node, self._container, self._relay = node, container, relay
         container.reload()
         self.url = relay.url if relay else _address(node, container)
-        log.touch()
-        self._log_is_cut = False
+        env = dict(pair.partition("=")[::2] for pair in container.attrs.get("Config", {}).get("Env") or [])
+        self._log = Log(log, {api_key, *redaction.secrets_in(env)})
         stream = container.logs(stream=True, follow=True)
         self._copier = threading.Thread(target=self._copy, args=[stream], daemon=True)
         self._copier.start()
@@ -54,11 +56,11 @@ class RunningContainer:
     def log(self) -> str:
         if self.exit_code() is not None:
             self._copier.join(_LOG_FLUSH_S)
-        if self._log_is_cut:
+        if self._log.is_cut:
             return self._from_the_engine()
         if self._node.url and not self._copier.is_alive():
             self._catch_up()
-        return self._log.read_text(errors="replace")
+        return self._log.read().decode(errors="replace")
 
     def events(self) -> list[Event]:
         with engine_faults("read from a container"):
@@ -69,29 +71,26 @@ class RunningContainer:
         with suppress(NodeFault), engine_faults("stop a container"):
             self._container.kill()
         self._copier.join(_LOG_FLUSH_S)
+        self._log.close()
 
     def _copy(self, stream: Iterator[bytes]) -> None:
-        with self._log.open("ab", buffering=0) as file, suppress(NodeFault), engine_faults("pass on a log"):
+        with suppress(NodeFault), engine_faults("pass on a log"):
             for chunk in stream:
-                try:
-                    self._log_is_cut = self._log_is_cut or file.write(chunk) != len(chunk)
-                except OSError:
-                    self._log_is_cut = True
+                self._log.add(chunk)
 
     def _from_the_engine(self) -> str:
         """A full disk may cost the stored log, but a failure is never judged by half of it."""
         with engine_faults("pass on a log"):
             whole: bytes = self._container.logs()
-        with suppress(OSError), self._log.open("r+b") as file:
-            file.write(whole)
-        return whole.decode(errors="replace")
+        self._log.replace(whole)
+        return self._log.hidden(whole).decode(errors="replace")
 
     def _catch_up(self) -> None:
         """A stream that the network cut ends just as a whole one does, and a crash is named last."""
         with engine_faults("pass on a log"), suppress(NotFound):
             whole = self._container.logs()
-            if not self._log.read_bytes().endswith(whole):
-                self._log.write_bytes(whole)
+            if not self._log.read().endswith(self._log.hidden(whole)):
+                self._log.replace(whole)
 
 
 def _address(node: Node, container: Container) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, func, insert, select
 
+from twinrun import redaction
 from twinrun.results import NoiseFloor
 from twinrun.runs.journal import Entry, Step
 from twinrun.samples import Sample
@@ -37,6 +38,7 @@ class RunArchive:
                 connection.execute(delete(table).filter_by(run_id=self.claim.run_id, target=target))
 
     def keep(self, target: str, setting: str, entry: Entry) -> None:
+        entry = Entry(redaction.hidden_in(entry.step), [_hidden(sample) for sample in entry.samples])
         key: dict[str, object] = {"run_id": self.claim.run_id, "target": target}
         with self.claim.writing() as connection:
             key["step"] = connection.scalar(select(func.count()).select_from(tables.journal).filter_by(**key))
@@ -68,6 +70,11 @@ class RunArchive:
         if row is None:
             return None
         return NoiseFloor(run=row.run_id, flip_rate=row.flip_rate, unstable=row.body["unstable"])
+
+
+def _hidden(sample: Sample) -> Sample:
+    # A failed request has no answer that a later run could compare.
+    return redaction.hidden_in(sample) if sample.error else redaction.hidden_in_answers(sample)
 
 
 def _add_prompts(connection: Connection, samples: Sequence[Sample]) -> None:

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import site
 import sys
 import sysconfig
 import tarfile
@@ -83,6 +84,12 @@ def processor() -> str:
     return hashlib.sha256(json.dumps([sorted(facts), os.cpu_count()]).encode()).hexdigest()
 
 
+def imports() -> list[str]:
+    """The user's own site is on the path only once it exists."""
+    folders = [*sys.path, *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    return [str(Path(folder).absolute()) for folder in folders if Path(folder).resolve() != HERE.resolve()]
+
+
 def survey(job: dict[str, Any]) -> None:
     packages = {"vllm", *(path.partition("/")[0] for path in job["paths"])}
     folders = {name: package_folder(name) for name in packages}
@@ -96,6 +103,8 @@ def survey(job: dict[str, Any]) -> None:
             "versions": {name: version(name) for name in job["distributions"]},
             "surroundings": surroundings(),
             "processor": processor(),
+            "imports": imports(),
+            "launchers": [*filter(os.path.isabs, vllm_command()), str(Path(sys.prefix, "pyvenv.cfg"))],
         }
     )
 
@@ -112,7 +121,7 @@ def rewrite(job: dict[str, Any]) -> None:
             touched.append(stale)
         touched.append(file)
         mode = file.stat().st_mode if file.exists() else 0o644
-        # Never written in place: a shadow copy shares its unchanged files with the installation.
+        # Never written in place: it may be read-only, or a link to another file.
         file.unlink(missing_ok=True)
         if data is not None:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -148,6 +157,8 @@ def launch(job: dict[str, Any]) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(
             filter(None, [str(HERE / "site"), os.getenv("PYTHONPATH")])
         )
+    for name, value in job["defaults"].items():
+        os.environ.setdefault(name, value)
     # vLLM starts helpers with `python -m`, which would prefer a source checkout in the working folder.
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ["PYTHONUNBUFFERED"] = "1"

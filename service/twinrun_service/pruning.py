@@ -7,12 +7,16 @@ from pathlib import Path
 
 from pydantic import Field
 
-from twinrun.errors import NodeFault
+from twinrun.errors import NodeFault, TwinrunError
 from twinrun.results import Kept
 from twinrun.runtimes.images import patched_images, remove_image
+from twinrun.runtimes.node_disk import prune_downloads
+from twinrun.runtimes.scratch import clear_abandoned
 from twinrun.values import Value
+from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database
+from twinrun_service.store.fleet import Fleet
 from twinrun_service.store.retention import Retention
 
 
@@ -28,6 +32,15 @@ class RemovedImage(Value):
     id: str
 
 
+class Leftovers(Value):
+    """Of runs that were killed. A dry run does not look for them."""
+
+    containers: int = 0
+    folders: int = 0
+    downloads: int = 0
+    """Unfinished files in the hub caches."""
+
+
 class Pruning(Value):
     dry_run: bool
     audio: Removed
@@ -38,6 +51,7 @@ class Pruning(Value):
     """The runs that stay whole, whatever their age."""
     notes: list[str]
     problems: list[str]
+    leftovers: Leftovers = Leftovers()
 
 
 def prune(settings: Settings, *, dry_run: bool, now: datetime | None = None) -> Pruning:
@@ -59,14 +73,27 @@ class _Pruner:
     def prune(self) -> Pruning:
         return Pruning(
             dry_run=self._dry_run,
+            # First, since a container keeps its image.
+            leftovers=Leftovers() if self._dry_run else self._leftovers(),
             audio=self._files("audio", self._settings.keep_audio_days),
             logs=self._files("logs", self._settings.keep_logs_days),
             samples=self._samples(),
             images=list(self._images()),
             baselines=sorted(self._baselines),
             notes=self._notes,
-            problems=self._problems,
+            problems=list(dict.fromkeys(self._problems)),
         )
+
+    def _leftovers(self) -> Leftovers:
+        fleet, containers, downloads = Fleet(self._retention.engine), 0, 0
+        for node in self._settings.usable_nodes:
+            try:
+                containers += sweep(fleet, node, docker=self._settings.runtime == "docker")
+                downloads += len(prune_downloads(node, self._settings.cache, dry_run=False))
+            except TwinrunError as error:
+                self._problems.append(str(error))
+        folders = clear_abandoned(self._settings.cache)
+        return Leftovers(containers=containers, folders=folders, downloads=downloads)
 
     def _old_runs(self, days: float) -> list[str]:
         ended = self._retention.ended_before(self._now - timedelta(days=days))

@@ -1,5 +1,6 @@
 """`twinrun prune`, on runs that the stand-in really made."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,6 +15,13 @@ from twinrun_service.store import Store, open_database, tables
 from twinrun_service.store.claims import Claim
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    return tmp_path / "hub"
 
 
 def prune(bench, days, dry_run=False):
@@ -53,6 +61,17 @@ def test_each_kind_goes_at_its_age_and_the_verdict_stays(bench, database_url):
     assert "have been pruned" in page
     bench.set(reuse_days=1000)
     assert bench.target(HARMLESS, suites=["gsm8k"]).arms.before.reused is None
+
+
+def test_a_download_that_was_killed_goes(bench, hub_cache):
+    (blobs := hub_cache / "models--org--m" / "blobs").mkdir(parents=True)
+    for name in ("whole", "killed.incomplete"):
+        (blobs / name).touch()
+        os.utime(blobs / name, (0, 0))
+    (blobs / "growing.incomplete").touch()
+    prune(bench, 0, dry_run=True)
+    assert prune(bench, 0).leftovers.downloads == 1
+    assert sorted(file.name for file in blobs.iterdir()) == ["growing.incomplete", "whole"]
 
 
 def test_a_baseline_stays_whole_until_it_is_replaced_or_too_old(bench):

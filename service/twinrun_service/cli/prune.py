@@ -20,7 +20,7 @@ def prune(
     keep_images_days: Days = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Delete old audio, logs, samples and patched images. Verdicts and deltas stay."""
+    """Delete old audio, logs, samples and patched images, and what killed runs left. Verdicts stay."""
     from rich.filesize import decimal
 
     from twinrun_service import pruning
@@ -43,6 +43,9 @@ def prune(
             )
         stdout.print(f"  samples: {done.samples.count:,} of {len(done.samples.runs):,} runs")
         stdout.print(f"  patched images: {len(done.images):,}")
+        if not dry_run:
+            left = ", ".join(f"{count:,} {name}" for name, count in done.leftovers)
+            stdout.print(f"  left by killed runs: {left}")
         if done.baselines:
             stdout.print(
                 f"{len(done.baselines):,} runs stay whole, since their stock arms can still be reused."

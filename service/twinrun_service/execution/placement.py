@@ -16,6 +16,7 @@ from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes.base import Runtime
 from twinrun_service.execution.presence import Presence
 from twinrun_service.execution.seats import Seat
+from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.fleet import Fleet
@@ -86,6 +87,9 @@ class Placement:
         while True:
             seat, prepared = self._best_seat(target)
             try:
+                if line is None and not self._queued:
+                    # No worker may be there to clear up after a killed run, and one on a CPU leaves no lease.
+                    sweep(self._fleet, seat.node, docker=seat.runtime.name == "docker")
                 if seat.take():
                     return seat, prepared
             except NodeFault as error:

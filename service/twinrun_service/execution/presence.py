@@ -5,12 +5,13 @@ import secrets
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Self
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
+from twinrun_service.store import lifelines
 from twinrun_service.store.workers import Workers
 
 _RENEWALS_A_LEASE = 6
@@ -25,15 +26,19 @@ class Presence:
         self._thread = threading.Thread(target=self._stay, daemon=True)
 
     def __enter__(self) -> Self:
-        self._renew()
-        self._thread.start()
+        with ExitStack() as stack:
+            if not self._takes_runs:
+                stack.enter_context(lifelines.held(self.id))
+            self._renew()
+            self._thread.start()
+            self._lifeline = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._leaving.set()
         self._thread.join()
         # If the database is away, the lease runs out by itself.
-        with suppress(SQLAlchemyError):
+        with self._lifeline, suppress(SQLAlchemyError):
             self._workers.leave(self.id)
 
     @property
@@ -42,6 +47,7 @@ class Presence:
 
     def drop_the_absent(self) -> None:
         """After an outage every lease has run out, so the others first get a whole one to come back."""
+        self._workers.drop_dead_commands()
         if self.healthy and time.time() - self._steady_since > self._lease_s:
             self._workers.drop_expired()
 

@@ -5,14 +5,15 @@ from twinrun.runtimes.containers import containers_on, remove_container
 from twinrun_service.store.fleet import Fleet
 
 
-def sweep(fleet: Fleet, node: Node, *, docker: bool, also: str | None = None) -> None:
-    """`also` is an owner that gives up its own. Containers of another database are left alone."""
+def sweep(fleet: Fleet, node: Node, *, docker: bool, also: str | None = None) -> int:
+    """How many were removed. `also` is an owner that gives up its own. Another database's are left alone."""
     former = fleet.former_holders(node.name, also)
     found = containers_on(node) if docker or any(former.values()) else []
     # Asked after the listing, so that the container of a run that has just been taken is no orphan.
     owners = fleet.owners({container.run_id for container in found})
-    for container in found:
-        if container.owner == also or owners.get(container.run_id, container.owner) != container.owner:
-            remove_container(node, container.id)
+    orphans = [c for c in found if c.owner == also or owners.get(c.run_id, c.owner) != c.owner]
+    for container in orphans:
+        remove_container(node, container.id)
     if former:
         fleet.release(node.name, former)
+    return len(orphans)

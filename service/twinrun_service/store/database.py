@@ -1,5 +1,6 @@
 """Connect to the database, and bring its schema up to date."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +14,12 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from twinrun.errors import BadInput, NodeFault
 from twinrun_service.settings import Settings
+from twinrun_service.store.workers import Workers
 
 _BUSY_TIMEOUT_S = 60
 _CONNECT_TIMEOUT_S = 10
+# The first with RETURNING, which the queue needs.
+_OLDEST_SQLITE = (3, 35)
 _MIGRATION_LOCK = int.from_bytes(b"twinrun")
 
 
@@ -30,12 +34,23 @@ def open_database(settings: Settings) -> Iterator[Engine]:
                 f"Cannot write to {settings.home}: {error.strerror}. Set TWINRUN_HOME to another folder."
             ) from error
         _migrate(engine)
+        # With no service running, nobody else would.
+        Workers(engine).drop_dead_commands(settings.lease_seconds)
         yield engine
     except DBAPIError as error:
         said = " ".join(str(error.orig).split())
         raise NodeFault(f"The database {address(engine)} failed: {said}") from error
     finally:
         engine.dispose()
+
+
+def require_recent_sqlite(engine: Engine) -> None:
+    if engine.name == "sqlite" and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        found, needed = (".".join(map(str, v)) for v in (sqlite3.sqlite_version_info, _OLDEST_SQLITE))
+        raise BadInput(
+            f"This Python has SQLite {found}, and the service needs {needed} or later. "
+            "Use a Python with a newer one, such as uv's, or set TWINRUN_DATABASE_URL to PostgreSQL."
+        )
 
 
 def address(engine: Engine) -> str:

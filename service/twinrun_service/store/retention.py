@@ -92,7 +92,9 @@ class Retention:
 def _mark(connection: Connection, run_id: str, kind: Kept) -> None:
     """A run that has lost its answers or its clips is no baseline, whatever `reuse_days` becomes."""
     its_row = update(_runs).filter_by(id=run_id)
-    body = connection.execute(its_row.values(id=run_id).returning(_runs.c.body)).scalar_one()
+    # This takes the row's lock.
+    connection.execute(its_row.values(id=run_id))
+    body = connection.execute(select(_runs.c.body).filter_by(id=run_id)).scalar_one()
     connection.execute(its_row.values(body=body | {"pruned": sorted({*body.get("pruned", []), kind})}))
     if kind != "logs":
         connection.execute(delete(_baselines).filter_by(run_id=run_id))

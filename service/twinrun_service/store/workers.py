@@ -1,12 +1,12 @@
 """Which processes are alive, and what becomes of the runs of one that is not."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, Engine, delete, func, select, update
 
 from twinrun.results import Problem
-from twinrun_service.store import tables
+from twinrun_service.store import lifelines, tables
 from twinrun_service.store.claims import UNCLAIMED, close
 from twinrun_service.store.rows import now, upsert
 
@@ -37,6 +37,27 @@ class Workers:
             connection.execute(delete(_workers).where(_workers.c.expires_at < now(connection)))
             _release_runs(connection)
 
+    def drop_dead_commands(self, lease_s: float | None = None) -> None:
+        """End the runs of each `twinrun run` that is gone.
+
+        Where that cannot be told from this machine, its lease decides, if `lease_s` is given.
+        """
+        with self.engine.connect() as connection:
+            commands = connection.execute(select(_workers).where(~_workers.c.takes_runs)).all()
+        for command in commands:
+            if alive := lifelines.is_alive(command.id):
+                continue
+            with self.engine.begin() as connection:
+                dropping = delete(_workers).filter_by(id=command.id)
+                if alive is None:
+                    if lease_s is None or _restarted_within(connection, lease_s):
+                        continue
+                    dropping = dropping.where(_workers.c.expires_at < now(connection))
+                if connection.execute(dropping).rowcount:
+                    _release_runs(connection)
+            if alive is False:
+                lifelines.remove(command.id)
+
     def known(self) -> set[str]:
         with self.engine.connect() as connection:
             return set(connection.scalars(select(_workers.c.id)))
@@ -47,9 +68,16 @@ class Workers:
             return connection.execute(select(func.count()).where(*alive)).scalar_one()
 
 
+def _restarted_within(connection: Connection, seconds: float) -> bool:
+    """No lease could be renewed while the server was away."""
+    if connection.dialect.name != "postgresql":
+        return False
+    started: datetime = connection.execute(select(func.pg_postmaster_start_time())).scalar_one()
+    return now(connection) - started < timedelta(seconds=seconds)
+
+
 def _release_runs(connection: Connection) -> None:
     abandoned = _jobs.c.worker.is_not(None), _jobs.c.worker.not_in(select(_workers.c.id))
-    releasing = update(_jobs).where(*abandoned).values(UNCLAIMED)
-    for run_id, order in connection.execute(releasing.returning(_jobs.c.run_id, _jobs.c.order)).all():
-        if order is None:
-            close(connection, run_id, None, _ORPHANED)
+    for run_id in connection.scalars(select(_jobs.c.run_id).where(*abandoned, _jobs.c.order.is_(None))).all():
+        close(connection, run_id, None, _ORPHANED)
+    connection.execute(update(_jobs).where(*abandoned, _jobs.c.order.is_not(None)).values(UNCLAIMED))

@@ -4,15 +4,16 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from twinrun import github
 from twinrun.commits import MAX_COMMITS
 from twinrun.documents import validate
 from twinrun.patches import read_patch_text
+from twinrun.patches.patch import MAX_DIFF_BYTES
 from twinrun.runs.request import PatchFile, Protocol, Request
 from twinrun.targets import Arguments, Environment, Name, Override, Text
-from twinrun.text import typed_path
+from twinrun.text import MIB, typed_path
 from twinrun.values import Value, repeated
 
 _PASTED = "patch.diff"
@@ -110,6 +111,14 @@ class Submission(Serving):
     """An image or a server's URL, or all that this arm does differently."""
     null: bool = False
     require_all: bool = False
+
+    @field_validator("patch")
+    @classmethod
+    def _is_within_the_limit(cls, patch: str | list[PatchFile]) -> str | list[PatchFile]:
+        texts = [patch] if isinstance(patch, str) else [file.text for file in patch]
+        if sum(len(text.encode()) for text in texts) > MAX_DIFF_BYTES:
+            raise ValueError(f"is over the limit of {MAX_DIFF_BYTES // MIB} MiB in all. Compare two images")
+        return patch
 
     @classmethod
     def of(cls, request: Request, rule: RuleOptions) -> Self:

@@ -1,7 +1,7 @@
-"""Accept runs into DBOS's queue, in the transaction that stores them."""
+"""Accept runs, and put nights and bisections into DBOS's queues in the transaction that stores them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from twinrun import server_args
 from twinrun.errors import BadInput, NodeUnfit
 from twinrun.gpus import Gpu
+from twinrun.redaction import secret_names
 from twinrun.runs.plan import Plan, make_plan, pinned
 from twinrun.runs.preparation import place
 from twinrun.runs.request import Request
@@ -22,21 +23,26 @@ from twinrun_service.jobs import describe, new_id, workplace_for
 from twinrun_service.orders import Order
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database, tables
-from twinrun_service.store.claims import add_run
+from twinrun_service.store.claims import OPEN, add_run
+from twinrun_service.store.database import require_recent_sqlite
 from twinrun_service.store.fleet import Fleet
+from twinrun_service.store.rows import take_turns
 
 APPLICATION = "twinrun"
 # DBOS gives a workflow only to workers of its version. Each of ours is one step that takes an id and
 # keeps its state in our tables, so this never has to change, and an upgrade strands nothing.
 VERSION = "1"
-# Each is the name of a queue and of its workflow.
+# Each is the name of a queue and of its workflow. Workers take runs straight from our tables.
 RUNS, NIGHTS, BISECTIONS = "runs", "nights", "bisections"
 _FORGOTTEN_AT_ONCE = 500
+# What counts against `max_queued`.
+_WAITING = {RUNS: tables.runs.c.status == "queued", BISECTIONS: tables.bisections.c.status.in_(OPEN)}
 
 
 @contextmanager
 def open_queue(settings: Settings) -> Iterator["Queue"]:
     with open_database(settings) as engine:
+        require_recent_sqlite(engine)
         DBOS.migrate(engine.url.render_as_string(hide_password=False))
         client = DBOSClient(
             system_database_engine=engine, application_name=APPLICATION, retry_connection_errors=False
@@ -59,8 +65,18 @@ class Queue:
         digest = hashlib.sha256(order.model_dump_json(exclude_defaults=True).encode()).hexdigest()
         if known := self._known(key, digest):
             return known
+        try:
+            return self._accept(order, key, digest, schedule)
+        except (IntegrityError, QueueFull):
+            if known := self._known(key, digest):
+                return known
+            raise
+
+    def _accept(self, order: Order, key: str | None, digest: str, schedule: str | None) -> str:
         if schedule is None:
-            self._require_room()
+            # Planning may take a call to GitHub, which a full queue is spared.
+            with self.engine.connect() as connection:
+                self._require_room(connection, RUNS, coming=1)
         settings = self.settings.with_options(**order.rule.model_dump())
         workplace, request = workplace_for(settings, new_id()), order.request
         request = request if request.pull else pinned(request, workplace)
@@ -68,15 +84,12 @@ class Queue:
         self._require_nodes(plan)
         run = describe(workplace.run_id, request, plan, settings)
         stored = order.model_copy(update={"request": request}).model_dump(mode="json")
-        try:
-            with self.engine.begin() as connection:
-                queued = run.model_copy(update={"status": "queued", "schedule": schedule})
-                add_run(connection, queued, order=stored, idempotency_key=key, digest=digest)
-                self.enqueue(connection, RUNS, run.id)
-        except IntegrityError:
-            if known := self._known(key, digest):
-                return known
-            raise
+        with self.engine.begin() as connection:
+            queued = run.model_copy(update={"status": "queued", "schedule": schedule})
+            add_run(connection, queued, order=stored, idempotency_key=key, digest=digest)
+            if schedule is None:
+                take_turns(connection, RUNS)
+                self._require_room(connection, RUNS)
         return run.id
 
     def order_of(self, run_id: str) -> Order:
@@ -87,6 +100,10 @@ class Queue:
         return Order.model_validate(order)
 
     def enqueue(self, connection: Connection, queue: str, id: str) -> None:
+        """In the transaction that has stored it, which fails if that was one too many."""
+        if queue in _WAITING:
+            take_turns(connection, queue)
+            self._require_room(connection, queue)
         self.client.enqueue_in_transaction(
             connection,
             {
@@ -121,14 +138,11 @@ class Queue:
             raise Conflict(f"This Idempotency-Key was used for another request, the run {job.run_id}.")
         return job.run_id if job else None
 
-    def _require_room(self) -> None:
-        with self.engine.connect() as connection:
-            queued = connection.execute(
-                select(func.count()).where(tables.runs.c.status == "queued")
-            ).scalar_one()
-        if queued >= self.settings.max_queued:
+    def _require_room(self, connection: Connection, queue: str, coming: int = 0) -> None:
+        most = self.settings.max_queued
+        if connection.execute(select(func.count()).where(_WAITING[queue])).scalar_one() + coming > most:
             raise QueueFull(
-                f"{queued} runs are queued, which is the service's `max_queued`. Try again later."
+                f"The service's `max_queued` is {most}, and as many {queue} wait. Try again later."
             )
 
     def _require_nodes(self, plan: Plan) -> None:
@@ -140,20 +154,25 @@ class Queue:
             if (gpus := state.gpus if node.gpus is None else node.declared_gpus) is None:
                 return
             known[node.name] = gpus
-        for target in plan.targets:
-            reasons = []
-            for name, gpus in known.items():
-                try:
-                    place(target, gpus)
-                except NodeUnfit as error:
-                    reasons.append(f"{name}: {error}")
-            if len(reasons) == len(known):
-                raise BadInput("\n".join([f"No node can ever serve {target.target.name}.", *reasons]))
+        require_fitting_nodes(plan, known)
+
+
+def require_fitting_nodes(plan: Plan, nodes: Mapping[str, Sequence[Gpu]]) -> None:
+    for target in plan.targets:
+        reasons = []
+        for name, gpus in nodes.items():
+            try:
+                place(target, gpus)
+            except NodeUnfit as error:
+                reasons.append(f"{name}: {error}")
+        if len(reasons) == len(nodes):
+            raise BadInput("\n".join([f"No node can ever serve {target.target.name}.", *reasons]))
 
 
 def without_secrets(request: Request) -> Request:
-    for env in (request.env, request.before.env, request.after.env):
-        _refuse_secrets(env)
+    for part in (request, request.before, request.after):
+        named = filter(None, [part.image, part.model, request.pr, request.protocol.data])
+        _refuse_secrets(part.env, [*named, *server_args.without_ours(part.args)[0]])
     arms = {
         side: arm.model_copy(update={"args": _without_keys(arm.args)})
         for side, arm in (("before", request.before), ("after", request.after))
@@ -167,10 +186,9 @@ def _without_keys(args: list[str]) -> list[str]:
     return [*kept, *(f"{flag}={server_args.HIDDEN}" for flag in ours)]
 
 
-def _refuse_secrets(env: Mapping[str, str]) -> None:
-    for name, shown in server_args.without_secrets(env).items():
-        if shown != env[name]:
-            raise BadInput(
-                f"The variable {name} looks like a secret, and a queued run is stored whole. "
-                "Arms get HF_TOKEN from the worker's own environment."
-            )
+def _refuse_secrets(env: Mapping[str, str], words: Sequence[str]) -> None:
+    if names := secret_names(env, words):
+        raise BadInput(
+            f"{names[0]} seems to hold a secret, and a queued run is stored whole. "
+            "Put it into a variable of the workers', and name that in their `pass_env`."
+        )

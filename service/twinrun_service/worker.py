@@ -23,8 +23,7 @@ from twinrun_service.jobs import carry_out
 from twinrun_service.nightly.nights import conduct, start_due_nights
 from twinrun_service.nightly.notices import deliver_notices
 from twinrun_service.queue import APPLICATION, BISECTIONS, NIGHTS, RUNS, VERSION, Queue
-from twinrun_service.store import Store
-from twinrun_service.store.claims import OPEN, Claim
+from twinrun_service.store.claims import Claim, runs_for
 from twinrun_service.store.database import connect
 from twinrun_service.store.workers import Workers
 
@@ -69,11 +68,11 @@ class _Worker:
                 "log_level": "WARNING",
             }
         )
-        self._register(RUNS, self._run)
+        # An earlier twinrun queued a workflow for each run. Those runs are taken like any other.
+        self._register(RUNS, lambda _: True)
         self._register(NIGHTS, lambda night: conduct(self._queue, night))
         self._register(BISECTIONS, partial(bisecting.conduct, self._queue))
         DBOS.launch()
-        DBOS.register_queue(RUNS, worker_concurrency=self._settings.worker_runs, on_conflict="always_update")
         DBOS.register_queue(NIGHTS)
         DBOS.register_queue(BISECTIONS)
         chores: list[Callable[[], None]] = [
@@ -85,6 +84,7 @@ class _Worker:
         # A thread each, so that a node or a webhook that hangs holds up nothing else.
         for chore in chores:
             threading.Thread(target=self._repeat, args=[chore], daemon=True).start()
+        threading.Thread(target=self._repeat, args=[self._take_runs, _POLL_S], daemon=True).start()
         threading.Thread(target=self._repeat, args=[self._forget, _FORGET_EVERY_S], daemon=True).start()
 
     def stop(self) -> None:
@@ -107,32 +107,33 @@ class _Worker:
         def workflow(id: str) -> None:
             step(id)
 
-    def _run(self, run_id: str) -> bool:
-        """Whether the run has ended."""
-        claim = Claim(self._engine, run_id, self._presence.id)
-        with self._working_on(run_id) as alone, suppress(Superseded):
-            if alone and (tries := claim.take()) is not None:
-                if tries > MAX_TRIES:
-                    claim.end(
-                        Problem(message=f"It was interrupted {MAX_TRIES} times. See the workers' logs.")
-                    )
-                else:
-                    carry_out(
-                        claim, self._presence, self._settings, Reporter(_Logged(run_id), self._stopping)
-                    )
-        return Store(self._engine).progress(run_id).status not in OPEN
+    def _take_runs(self) -> None:
+        """Not through a queue of DBOS's, whose limit is one number for all workers."""
+        for run_id in runs_for(self._engine, self._presence.id):
+            with self._changed:
+                if self._stopping.is_set() or len(self._busy) >= self._settings.worker_runs:
+                    return
+                if run_id not in self._busy:
+                    threading.Thread(
+                        target=self._guarded, args=[partial(self._run, run_id)], daemon=True
+                    ).start()
+                    self._busy.add(run_id)
 
-    @contextmanager
-    def _working_on(self, run_id: str) -> Iterator[bool]:
-        """A worker that was paused may be handed a run again while it still has it."""
-        with self._changed:
-            alone = run_id not in self._busy
-            self._busy.add(run_id)
+    def _run(self, run_id: str) -> None:
+        claim = Claim(self._engine, run_id, self._presence.id)
         try:
-            yield alone
+            with suppress(Superseded):
+                if (tries := claim.take()) is None:
+                    return
+                if tries > MAX_TRIES:
+                    message = f"It was interrupted {MAX_TRIES} times. See the workers' logs."
+                    claim.end(Problem(message=message))
+                else:
+                    reporter = Reporter(_Logged(run_id), self._stopping)
+                    carry_out(claim, self._presence, self._settings, reporter)
         finally:
             with self._changed:
-                self._busy -= {run_id} if alone else set()
+                self._busy.remove(run_id)
                 self._changed.notify_all()
 
     def _take_over(self) -> None:

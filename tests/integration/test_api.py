@@ -64,8 +64,8 @@ def pages(service, path, key, **query):
 
 def test_all_three_forms_are_queued(service):
     bodies = [
-        {"fix": FIX, "local": True},
-        service.body(suites=["gsm8k"], limit=5, margin=0.02),
+        {"fix": FIX, "local": True, "env": {"VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD": "256"}},
+        service.body(suites=["gsm8k"], limit=5, margin=0.02, require_all=True),
         {"before": IMAGE, "after": {"image": IMAGE, "args": "--kv-cache-dtype fp8"}, "model": "org/model"},
         {"before": ENDPOINT, "after": f"{ENDPOINT}/", "null": True},
     ]
@@ -73,6 +73,11 @@ def test_all_three_forms_are_queued(service):
     assert [(reply.status_code, reply.json().get("status")) for reply in replies] == [(202, "queued")] * 4
     assert replies[0].json()["fix"] == FIX
     assert "--limit 5 --margin 0.02" in replies[1].json()["command"]
+    [(order,)] = service.sql(
+        'SELECT CAST("order" AS TEXT) FROM jobs WHERE run_id = :id', id=replies[1].json()["id"]
+    )
+    assert json.loads(order)["request"]["require_all"]
+    assert "--require-all" in replies[1].json()["command"]
     assert httpx2.get(service.url + replies[2].headers["Location"]).json() == replies[2].json()
 
 
@@ -109,6 +114,9 @@ def test_cancel_and_rerun(service):
         ({"fix": "/etc", "patch": []}, 404, "no fix"),
         ({"patch": "/etc/passwd"}, 422, "patch.diff"),
         ({"env": {"HF_TOKEN": "hunter2"}}, 422, "HF_TOKEN"),
+        ({"after": {"env": {"PGPASSWORD": "hunter2"}}}, 422, "PGPASSWORD"),
+        ({"args": ["--hf-token", "hunter2"]}, 422, "--hf-token"),
+        ({"args": ["--otlp-traces-endpoint=http://me:hunter2@127.0.0.1:1"]}, 422, "secret"),
         ({"modle": "hunter2"}, 422, "did you mean `model`"),
         ({"revision": "a\0"}, 422, "NUL"),
         ({"model": "m" * 300}, 422, "too long"),

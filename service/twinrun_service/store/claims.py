@@ -111,6 +111,14 @@ def add_run(connection: Connection, run: RunResult, **job: Any) -> None:
     connection.execute(insert(_jobs), {"run_id": run.id, "claims": 0} | job)
 
 
+def runs_for(engine: Engine, worker: str) -> list[str]:
+    """The open runs of the queue that no other worker has, the oldest first."""
+    free = or_(_jobs.c.owner.is_(None), _jobs.c.worker == worker)
+    query = select(_runs.c.id).join(_jobs).where(_runs.c.status.in_(OPEN), _jobs.c.order.is_not(None), free)
+    with engine.connect() as connection:
+        return list(connection.scalars(query.order_by(_runs.c.created_at, _runs.c.id)))
+
+
 def cancel(engine: Engine, run_id: str) -> bool:
     """False if the run had ended. Whoever has it finds out at its next write, and cleans up."""
     with engine.begin() as connection:

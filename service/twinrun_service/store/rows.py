@@ -1,5 +1,6 @@
 """Values as rows and back, and what SQLite and PostgreSQL spell differently."""
 
+import zlib
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,6 +21,12 @@ def fields_of(row: RowMapping, *without: str) -> dict[str, Any]:
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def take_turns(connection: Connection, name: str) -> None:
+    """After a write: wait until no other transaction is past this point. SQLite has one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"twinrun {name}".encode()))))
 
 
 def now(connection: Connection) -> datetime:

@@ -83,14 +83,17 @@ def webhook():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.server.texts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(200)
+            status, body = self.server.replies.pop(0) if self.server.replies else (200, "ok")
+            self.send_response(status)
             self.end_headers()
+            self.wfile.write(body.encode())
 
         def log_message(self, *_):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.texts, server.url = [], f"http://127.0.0.1:{server.server_port}/a-secret-path"
+        server.replies = []
         thread = threading.Thread(target=server.serve_forever, args=[0.05])
         thread.start()
         yield server

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from twinrun.values import Value
 from twinrun.verdicts import Verdict
 from twinrun_service.api.shapes import Service, not_json
+from twinrun_service.nightly.notices import deliveries
 from twinrun_service.queue import Queue
 from twinrun_service.store.fleet import Fleet
 from twinrun_service.store.nights import Nights
@@ -74,6 +75,13 @@ class _Stored(Collector):
             if night.finished_at and not night.problem
         }
         yield _gauge("last_night_timestamp_seconds", "When a night last ran to its end.", ["schedule"], ended)
+        notices = deliveries(engine)
+        yield _gauge(
+            "notices_waiting", "Notices that the webhook has yet to take.", [], {(): notices.waiting}
+        )
+        yield _gauge(
+            "notices_refused", "Notices that the webhook refused for good.", [], {(): notices.refused}
+        )
 
 
 def _gauge(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> GaugeMetricFamily:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from twinrun.errors import BadInput, NodeFault, TwinrunError
+from twinrun.redaction import hidden
 from twinrun.runs.request import Request
 from twinrun.runtimes.images import resolve_image
 from twinrun.targets import Override
+from twinrun.verdicts import Verdict
 from twinrun_service.errors import Conflict, NotFound
 from twinrun_service.jobs import new_id
 from twinrun_service.nightly.findings import (
@@ -21,14 +23,19 @@ from twinrun_service.nightly.findings import (
     is_unsettled,
     reason_of,
 )
-from twinrun_service.nightly.notices import notice
+from twinrun_service.nightly.notices import notice, trouble_notice
 from twinrun_service.nightly.schedules import Schedule
+from twinrun_service.nightly.troubles import troubles_of
 from twinrun_service.orders import Order
 from twinrun_service.queue import NIGHTS, Queue
 from twinrun_service.settings import Settings
 from twinrun_service.store import Store
 from twinrun_service.store.claims import OPEN
 from twinrun_service.store.nights import Nights, Subject, begin_night
+
+NEEDS_DOCKER = "A schedule follows an image, so it needs the Docker runtime."
+# No subject's name has a space.
+_OF_TROUBLES = "its troubles"
 
 logger = logging.getLogger(__name__)
 
@@ -91,9 +98,9 @@ def conduct(queue: Queue, night_id: str) -> bool:
         if night.image is None:
             nights.lay_out(_laid_out(queue, schedule, night, subjects))
             night = nights.night(night_id)
-    except TwinrunError as error:
+    except (TwinrunError, OSError) as error:
         logger.warning("night %s of %s: %s", night.id, night.schedule, error)
-        nights.finish(night.model_copy(update={"problem": str(error)}), [], {})
+        _finish(queue, night.model_copy(update={"problem": hidden(str(error))}), subjects)
         return True
     alarmed = {name for name, subject in subjects.items() if subject.alarm}
     checks = [_advance(queue, schedule, night, check, check.subject in alarmed) for check in night.checks]
@@ -136,7 +143,7 @@ def _watch_checks(queue: Queue, schedule: Schedule, subjects: dict[str, Subject]
 
 def _resolve(settings: Settings, image: str, *, moves: bool) -> str:
     if settings.runtime != "docker":
-        raise BadInput("A schedule follows an image, so it needs the Docker runtime.")
+        raise BadInput(NEEDS_DOCKER)
     problems = []
     for node in settings.nodes:
         try:
@@ -163,8 +170,8 @@ def _advance(queue: Queue, schedule: Schedule, night: Night, check: Check, alarm
             if store.progress(again).status in OPEN:
                 return check
             confirmation = store.run(again)
-    except TwinrunError as error:
-        return check.model_copy(update={"finding": "unknown", "reason": str(error)})
+    except (TwinrunError, OSError) as error:
+        return check.model_copy(update={"finding": "unknown", "reason": hidden(str(error))})
     finding = finding_of(check.against, run, confirmation)
     return check.model_copy(
         update={"finding": finding, "reason": reason_of(run), "unsettled": is_unsettled(run)}
@@ -197,4 +204,18 @@ def _finish(queue: Queue, night: Night, known: dict[str, Subject]) -> None:
         )
         if alarm != was.alarm and queue.settings.webhook_url:
             notices[name] = notice(night, checks, queue.settings.public_url)
+    standing = {name for name, subject in known.items() if subject.alarm}
+    news = [
+        t for t in troubles_of(night, _inconclusive_runs(queue, night)) if t.stands != (t.name in standing)
+    ]
+    subjects += [
+        Subject(schedule=night.schedule, name=trouble.name, alarm=trouble.stands) for trouble in news
+    ]
+    if news and queue.settings.webhook_url:
+        notices[_OF_TROUBLES] = trouble_notice(night, news, queue.settings.public_url)
     Nights(queue.engine).finish(night, subjects, notices)
+
+
+def _inconclusive_runs(queue: Queue, night: Night) -> set[str]:
+    store, runs = Store(queue.engine), filter(None, (check.run for check in night.checks))
+    return {run for run in runs if store.progress(run).verdict in (Verdict.UNDECIDED, Verdict.NOT_REPRODUCED)}

@@ -10,6 +10,8 @@ from twinrun.verdicts import Verdict
 from twinrun_service.api.setup import list_nodes
 from twinrun_service.api.shapes import Service
 from twinrun_service.nightly.findings import reason_of
+from twinrun_service.nightly.notices import deliveries
+from twinrun_service.nightly.troubles import drift_of
 from twinrun_service.pages import links
 from twinrun_service.pages.grids import Grid
 from twinrun_service.pages.rendering import page
@@ -47,6 +49,13 @@ def overview_page(request: Request, service: Service) -> Response:
     concerns += [
         Concern(SET_ASIDE, f"Node {node.name}", node.problem or "") for node in fleet.nodes if node.set_aside
     ]
+    if service.settings.webhook_url and (refusal := deliveries(service.engine).last_refusal):
+        advice = f"It answered with {refusal[1]}. Check `webhook_url`."
+        concerns.append(
+            Concern(
+                Badge("unsure", "Not sent"), "The webhook refused the last notice", advice, when=refusal[0]
+            )
+        )
     if not fleet.workers and (queued or grids):
         advice = "Nothing queued or scheduled will start. Run `twinrun worker`."
         concerns.append(Concern(Badge("unsure", "No worker"), "No worker takes runs", advice))
@@ -66,13 +75,19 @@ def overview_page(request: Request, service: Service) -> Response:
 
 def _of_nights(grid: Grid, nights: Nights) -> Iterator[Concern]:
     name = grid.schedule.name
-    if grid.nights and (last := grid.nights[0]).problem:
+    if (last := next((night for night in grid.nights if night.finished_at), None)) and last.problem:
         yield Concern(
             Badge("unsure", "Did not run"), f"The last night of {name}", last.problem, when=last.tick
         )
     alarmed = {subject.name for subject in nights.subjects(name).values() if subject.alarm}
     for subject, history in grid.subjects.items():
         findings = grid.findings(subject)
+        if drift_of(subject) in alarmed and (
+            subject in alarmed or not findings or findings[0][1].finding == "unknown"
+        ):
+            yield Concern(
+                FINDINGS["drifted"], subject, "No night has shown its patch to apply again.", history
+            )
         if subject in alarmed:
             # An alarm outlasts the nights that learn nothing.
             findings = [(night, check) for night, check in findings if check.finding == "regressed"]

@@ -19,7 +19,7 @@ class Subject(Value):
     schedule: str
     name: str
     alarm: bool = False
-    """A regression was confirmed, and it has neither recovered nor been accepted."""
+    """A regression was confirmed, and it has neither recovered nor been accepted. Or a `Trouble` stands."""
     last_good: str | None = None
 
 

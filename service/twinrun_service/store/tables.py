@@ -235,7 +235,7 @@ nights = Table(
     Index(None, "schedule", "tick", unique=True),
 )
 
-# A fix or a watched target of a schedule.
+# A fix or a watched target of a schedule, or one of its troubles.
 subjects = Table(
     "subjects",
     metadata,
@@ -259,8 +259,9 @@ notices = Table(
     metadata,
     Column("night", ForeignKey("nights.id", ondelete="CASCADE"), primary_key=True),
     Column("subject", String, primary_key=True),
+    # Once the webhook has refused it, {"text": ..., "refused": the reason}.
     Column("text", JSON, nullable=False),
     Column("created_at", Moment, nullable=False),
-    # NULL once it is sent.
+    # NULL once it is taken or refused.
     Column("due_at", Moment, index=True),
 )

@@ -25,7 +25,8 @@ from twinrun.runtimes.images import tools_image
 from twinrun.runtimes.networks import require_membership
 from twinrun.values import Value
 from twinrun_service.settings import Settings
-from twinrun_service.store.database import address, open_database
+from twinrun_service.store.database import address, open_database, require_recent_sqlite
+from twinrun_service.vetting import doubts, faults
 
 _GIB = 1024**3
 _HUB_TIMEOUT_S = 10
@@ -56,6 +57,8 @@ def examine(settings: Settings, say: Say) -> list[Check]:
 
 
 def _this_machine(settings: Settings) -> Iterator[Check]:
+    yield from (Check(name="settings", status="failed", detail=fault) for fault in faults(settings))
+    yield from (Check(name="settings", status="warning", detail=line) for line in doubts(settings))
     yield _tried("database", partial(_database, settings))
     yield _tried("artifacts", partial(_artifacts, settings))
     yield _room(
@@ -76,6 +79,7 @@ def _tried(name: str, check: Callable[[], Check]) -> Check:
 def _database(settings: Settings) -> Check:
     try:
         with open_database(settings) as engine:
+            require_recent_sqlite(engine)
             place = address(engine)
     except NodeFault as error:
         advice = " Check TWINRUN_DATABASE_URL, and that the server runs." if settings.database_url else ""

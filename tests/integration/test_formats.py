@@ -32,7 +32,7 @@ def test_todays_schema_has_a_home_folder():
 def test_a_home_folder_opens_whole(kept, tmp_path):
     shutil.copytree(kept, tmp_path, dirs_exist_ok=True)
     replies = json.loads(gzip.decompress((kept / "replies.json.gz").read_bytes()))
-    with a_service(tmp_path, "unused", "/unused", margin=None, runtime="process") as service:
+    with a_service(tmp_path, "unused", "/unused", margin=None) as service:
         service.serve("--no-worker")
         for path, then in replies.items():
             assert only_the_keys_of(then, service.api.get(path).json()) == then, path
@@ -45,6 +45,7 @@ def test_a_home_folder_opens_whole(kept, tmp_path):
         assert "mend" in [fix["name"] for fix in service.get("fixes")["fixes"]]
         # A worker finds the queued run and reads its order, whose checkpoint is on another machine.
         [queued] = [run["id"] for run in runs if run["status"] == "queued"]
+        service.set(runtime="process", schedules=[])
         service.workers()
         assert "/checkpoint does not exist" in json.dumps(service.ended(queued))
 

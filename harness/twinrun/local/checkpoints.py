@@ -33,9 +33,13 @@ _RECIPES = {
 }
 
 
+def find_recipe(name: str) -> _Recipe:
+    return look_up(name, _RECIPES, "checkpoint")
+
+
 def local_checkpoint(name: str, cache: Path, say: Say) -> Path:
     """A folder of plain files that any user, and so any container, can read."""
-    recipe = look_up(name, _RECIPES, "checkpoint")
+    recipe = find_recipe(name)
 
     def build(folder: Path) -> None:
         source = fetch_checkpoint(recipe.source, recipe.revision, say)

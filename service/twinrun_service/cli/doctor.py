@@ -11,7 +11,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def doctor(as_json: JsonFlag = False) -> None:
-    """Check the database, the artifact store, disks, the hub and each node. Exits 1 on a failure."""
+    """Check the settings, the database, the artifacts, disks, the hub and each node. Exits 1 on a failure."""
     from twinrun_service.doctor import examine
     from twinrun_service.settings import load_settings
 

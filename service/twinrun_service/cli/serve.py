@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twinrun.errors import NodeFault
+from twinrun.errors import BadInput, NodeFault
+from twinrun.redaction import HidingFormatter
 from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.cli.output import stderr
 
@@ -51,6 +52,7 @@ def serve(
         config = uvicorn.Config(
             app, log_config=None, access_log=False, timeout_graceful_shutdown=_LAST_REQUESTS_S
         )
+        heed_interrupt()
         uvicorn.Server(config).run([listener])
 
 
@@ -80,16 +82,20 @@ def migrate() -> None:
 
 @contextmanager
 def _service() -> Iterator[tuple["Queue", Callable[[Path | None], None]]]:
-    from twinrun_service.catalog import fix_folder
     from twinrun_service.queue import open_queue
     from twinrun_service.settings import load_settings
+    from twinrun_service.vetting import doubts, faults
     from twinrun_service.worker import working
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(HidingFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("twinrun_service").setLevel(logging.INFO)
     settings = load_settings()
-    for fix in (fix for schedule in settings.schedules for fix in schedule.fixes):
-        fix_folder(settings, fix)
+    if found := faults(settings):
+        raise BadInput("\n".join(["The service cannot work with these settings.", *found]))
+    for doubt in doubts(settings):
+        logging.getLogger(__name__).warning("%s", doubt)
     with suppress(KeyboardInterrupt), open_queue(settings) as queue, ExitStack() as stack:
         yield queue, lambda alive_file: stack.enter_context(working(queue, alive_file))
     # The threads of unfinished workflows are never let go, and Python would wait for them.

@@ -75,8 +75,6 @@ def _submission(kind: Kind, fields: dict[str, str]) -> Submission:
     given: dict[str, object] = {name: value.strip() for name, value in fields.items() if name != "nonce"}
     for name in given.keys() & {"suites", "targets"}:
         given[name] = fields[name].replace(",", " ").split()
-    if "args" in fields:
-        given["args"] = fields["args"].replace("\\\n", " ")
     if "patch" in fields:
         # A diff's last line may be one space, and pasting often drops the line end after it.
         given["patch"] = fields["patch"].removesuffix("\n") + "\n"

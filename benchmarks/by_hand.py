@@ -12,7 +12,7 @@ from pathlib import Path
 
 import docker
 
-from twinrun.client import Client
+from twinrun.suites.client import Client
 
 MODEL = "model"
 _POLL_S = 0.25

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-from twinrun.client import Client
 from twinrun.errors import Inconclusive
-from twinrun.failures import Failure
-from twinrun.results import Attempt, Role, TargetResult
+from twinrun.records.failures import Failure
+from twinrun.records.results import Attempt, Role, TargetResult
+from twinrun.records.samples import Sample
 from twinrun.runs.arms import Arm
 from twinrun.runs.journal import Entry
 from twinrun.runs.plan import make_plan
@@ -22,8 +22,8 @@ from twinrun.runs.request import Request
 from twinrun.runs.runner import Chosen, Runner, open_runtime
 from twinrun.runs.workplace import Allotment, Progress, Workplace
 from twinrun.runtimes.base import Runtime
-from twinrun.samples import Sample
 from twinrun.suites import Suite
+from twinrun.suites.client import Client
 
 _NO_SERVER = cast(Client, None)
 

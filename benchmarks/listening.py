@@ -27,10 +27,10 @@ from benchmarks.listening_clips import (
 from benchmarks.listening_runs import RUNS, alarm_rate
 from benchmarks.speech_damage import CHUNK, DAMAGES, LOST
 from benchmarks.voices import RATE
-from twinrun.listening import FALSE_ALARM_RATE, Listening
-from twinrun.listening.faults import decide
-from twinrun.listening.weights import find_whisper
-from twinrun.listening.words import units_of
+from twinrun.suites.audio.listening import FALSE_ALARM_RATE, Listening
+from twinrun.suites.audio.listening.faults import decide
+from twinrun.suites.audio.listening.weights import find_whisper
+from twinrun.suites.audio.listening.words import units_of
 from twinrun_service.settings import load_settings
 
 GATE = 0.8

@@ -13,11 +13,11 @@ import soundfile
 
 from benchmarks.speech_damage import DAMAGES, damaged
 from benchmarks.voices import RATE, TEXTS, VOICES, read_for
-from twinrun.listening.audio import Samples, read_clip
-from twinrun.listening.judge import Hearing, Judge, Word
-from twinrun.listening.measures import Measures, measure
-from twinrun.listening.weights import Weights
-from twinrun.values import Value
+from twinrun.records.values import Value
+from twinrun.suites.audio.listening.audio import Samples, read_clip
+from twinrun.suites.audio.listening.judge import Hearing, Judge, Word
+from twinrun.suites.audio.listening.measures import Measures, measure
+from twinrun.suites.audio.listening.weights import Weights
 
 TUNING_VOICE, *HELD_OUT_VOICES = VOICES
 TUNING_TEXTS = ("ferry", "bread")

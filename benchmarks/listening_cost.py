@@ -14,7 +14,7 @@ from benchmarks import timing
 from benchmarks.listening_clips import held_out_cases, sound_speech
 from benchmarks.speech_damage import damaged
 from benchmarks.voices import RATE
-from twinrun.listening.audio import Samples
+from twinrun.suites.audio.listening.audio import Samples
 
 MOST_CPU = 0.15
 MOST_GB = 1.5

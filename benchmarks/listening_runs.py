@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twinrun.deltas import Metric
-from twinrun.listening import Listening
+from twinrun.records.deltas import Metric
+from twinrun.records.verdicts import Verdict
 from twinrun.statistics import Rule, paired
 from twinrun.statistics.clips import CLIPS
-from twinrun.suites import damage
-from twinrun.verdicts import Verdict
+from twinrun.suites.audio import damage
+from twinrun.suites.audio.listening import Listening
 
 RUNS = 2000
 # As the suite declares them.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks import by_hand, timing
 from benchmarks.by_hand import MODEL
 from tests.standin import serve
-from twinrun.results import RunResult
+from twinrun.records.results import RunResult
 from twinrun.suites import gsm8k
 
 _CONCURRENCY = 32

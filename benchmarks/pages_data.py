@@ -12,14 +12,15 @@ import numpy as np
 import soundfile
 from sqlalchemy import Engine, Table, insert, select, text, true
 
-from twinrun.deltas import Delta
-from twinrun.fixes import shipped_fixes
-from twinrun.listening import Listening
-from twinrun.results import ArmResult, Arms, Role, RunResult, SuiteResult, TargetResult
+from twinrun.fixes.folders import shipped_fixes
+from twinrun.records.deltas import Delta
+from twinrun.records.results import ArmResult, Arms, Role, RunResult, SuiteResult, TargetResult
+from twinrun.records.samples import Sample
+from twinrun.records.verdicts import Verdict
 from twinrun.runs.journal import Account, Entry, Step
-from twinrun.samples import Sample
-from twinrun.suites import clips, gaps
-from twinrun.verdicts import Verdict
+from twinrun.suites.audio import clips
+from twinrun.suites.audio.listening import Listening
+from twinrun.suites.logprobs import gaps
 from twinrun_service.nightly.findings import Against, Check, Night, finding_of, reason_of
 from twinrun_service.nightly.schedules import Schedule
 from twinrun_service.store import tables

@@ -13,10 +13,10 @@ import numpy as np
 
 from benchmarks.kept_stock import judge_patch, read_samples, write_samples
 from benchmarks.peer_rules import PEER_RULES
+from twinrun.records.results import TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.results import TargetResult
 from twinrun.runs.request import Protocol, Request
-from twinrun.verdicts import Verdict
 from twinrun_service.cli.progress import console_progress
 from twinrun_service.jobs import workplace_for
 from twinrun_service.settings import load_settings

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import special
 
 from benchmarks.peer_rules import PEER_RULES, Scores
-from twinrun.deltas import Metric
-from twinrun.samples import Side
+from twinrun.records.deltas import Metric
+from twinrun.records.samples import Side
+from twinrun.records.verdicts import Verdict, overall
 from twinrun.statistics import Rule, Trial
-from twinrun.verdicts import Verdict, overall
 
 ACCURACY = 0.89
 QUESTIONS = [f"test/{index}" for index in range(1319)]

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import signal
 
 from benchmarks.voices import RATE, speak
-from twinrun.listening import Kind
-from twinrun.listening.audio import Samples
+from twinrun.suites.audio.listening import Kind
+from twinrun.suites.audio.listening.audio import Samples
 
 CHUNK = 25 * 1920  # Samples in one chunk of Qwen3-Omni's stream.
 LOST = 555  # The 23 ms that its users have found missing at each seam.

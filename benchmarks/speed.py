@@ -15,12 +15,12 @@ from statistics import median
 
 from benchmarks import by_hand, overhead, timing
 from benchmarks.overhead import Figure
-from twinrun.local.checkpoints import local_checkpoint
-from twinrun.nodes import LOCAL
+from twinrun.checkpoints.local import local_checkpoint
 from twinrun.patches import apply_patch, read_patch
-from twinrun.results import RunResult
-from twinrun.runtimes.docker import DockerRuntime
-from twinrun.runtimes.images import remove_image
+from twinrun.records.results import RunResult
+from twinrun.runtimes.docker.images import remove_image
+from twinrun.runtimes.docker.nodes import LOCAL
+from twinrun.runtimes.docker.runtime import DockerRuntime
 from twinrun_service.settings import load_settings
 
 IMAGE, CHECKPOINT = "local:vllm-0.29.0", "local:smollm2-135m-nvfp4"

@@ -16,8 +16,8 @@ import soundfile
 import soxr
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
-from twinrun.listening.audio import Samples
 from twinrun.local.cache import built, recipe_hash
+from twinrun.suites.audio.listening.audio import Samples
 from twinrun_service.settings import Settings
 
 RATE = 24_000  # Hz, as Qwen3-Omni speaks.

@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from twinrun import proof
-from twinrun.client import Client
-from twinrun.local.problems import splits
 from twinrun.patches import apply_patch, read_patch
-from twinrun.results import TargetResult
+from twinrun.records.results import TargetResult
 from twinrun.runs.request import Request
+from twinrun.runtimes import proof
 from twinrun.runtimes.base import Launch
-from twinrun.runtimes.process import ProcessRuntime
+from twinrun.runtimes.process.runtime import ProcessRuntime
+from twinrun.suites.client import Client
+from twinrun.suites.problems import splits
 from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
 

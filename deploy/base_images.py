@@ -15,7 +15,7 @@ from twinrun.errors import BadInput, NodeFault, TwinrunError
 from twinrun.local import host
 from twinrun.local.archives import Files, tree
 from twinrun.local.images import imported
-from twinrun.runtimes.engines import connect
+from twinrun.runtimes.docker.engines import connect
 
 _DATA = "/var/lib/postgresql/data"
 # As much of the official image's entry point as the stack uses.

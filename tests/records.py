@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from twinrun.deltas import Delta
-from twinrun.results import RunResult
+from twinrun.records.deltas import Delta
+from twinrun.records.results import RunResult
 from twinrun.runs.journal import Account, Entry, Step
 from twinrun_service.store import Store
 from twinrun_service.store.archive import RunArchive

@@ -263,7 +263,7 @@ def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
             key: each if key in _IDENTIFIERS else _rewritten(each, rewrite) for key, each in value.items()
         }
     if isinstance(value, BaseModel):
-        texts = {name: getattr(value, name) for name in _free_fields(kind)}
+        texts = {name: getattr(value, name) for name in _free_fields(type(value))}
         return value.model_copy(update=_rewritten(texts, rewrite))
     return value
 

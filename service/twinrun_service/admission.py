@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from twinrun import local
+from twinrun.records.targets import is_endpoint
 from twinrun.runs.request import Request
-from twinrun.targets import is_endpoint
 from twinrun_service.errors import Forbidden
 from twinrun_service.settings import Settings
 

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from twinrun.records.results import ArmResult, RunResult, SuiteResult, TargetResult
+from twinrun.records.values import Value
 from twinrun.reports import markdown
-from twinrun.results import ArmResult, RunResult, SuiteResult, TargetResult
-from twinrun.values import Value
 from twinrun_service.errors import NotFound
 from twinrun_service.store import Store, StoredSample
 

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from sqlalchemy.exc import IntegrityError
 
 from twinrun import redaction
-from twinrun.bisection import Bisection, Candidate, Step, suite_of
-from twinrun.commits import commits_between
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.pull_requests import image_of
+from twinrun.github.commits import commits_between
+from twinrun.github.pull_requests import image_of
+from twinrun.records.targets import DEFAULT_SUITES, Override, suite_keys
+from twinrun.runs.bisection import Bisection, Candidate, Step, suite_of
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Protocol
 from twinrun.runs.workplace import Progress
-from twinrun.targets import DEFAULT_SUITES, Override, suite_keys
 from twinrun_service.errors import Conflict, QueueFull
 from twinrun_service.jobs import execute_order, new_id, workplace_for
 from twinrun_service.orders import BisectOrder, Order

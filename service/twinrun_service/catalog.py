@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from twinrun.fixes import FIX_FILE, shipped_fixes
+from twinrun.fixes.folders import FIX_FILE, shipped_fixes
 from twinrun.runs.request import Request
 from twinrun_service.errors import NotFound
 from twinrun_service.settings import Settings

@@ -14,16 +14,17 @@ import docker
 import httpx2
 from huggingface_hub import constants as hub
 
-from twinrun.artifacts import write_atomically
 from twinrun.errors import NodeFault, TwinrunError
-from twinrun.gpus import Gpu, find_gpus
-from twinrun.nodes import Node
-from twinrun.runtimes import containers, mounts
-from twinrun.runtimes.engines import connect, engine_faults
-from twinrun.runtimes.errands import Errands
-from twinrun.runtimes.images import tools_image
-from twinrun.runtimes.networks import require_membership
-from twinrun.values import Value
+from twinrun.files.artifacts import write_atomically
+from twinrun.records.gpus import Gpu
+from twinrun.records.values import Value
+from twinrun.runtimes.docker import containers, mounts
+from twinrun.runtimes.docker.engines import connect, engine_faults
+from twinrun.runtimes.docker.images import tools_image
+from twinrun.runtimes.docker.networks import require_membership
+from twinrun.runtimes.docker.nodes import Node
+from twinrun.runtimes.docker.queries import Errands
+from twinrun.runtimes.gpus import find_gpus
 from twinrun_service.settings import Settings
 from twinrun_service.store.database import address, open_database, require_recent_sqlite
 from twinrun_service.vetting import doubts, faults

@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.results import Problem, Role, RunResult
+from twinrun.records.results import Problem, Role, RunResult
 from twinrun.runs.plan import Plan, make_plan
 from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.request import Request

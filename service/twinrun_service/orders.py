@@ -6,15 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from twinrun import github
-from twinrun.commits import MAX_COMMITS
-from twinrun.documents import validate
+from twinrun.files.text import MIB, typed_path
+from twinrun.github.api import VLLM
+from twinrun.github.commits import MAX_COMMITS
 from twinrun.patches import read_patch_text
 from twinrun.patches.patch import MAX_DIFF_BYTES
+from twinrun.records.documents import validate
+from twinrun.records.targets import Arguments, Environment, Name, Override, Text
+from twinrun.records.values import Value, repeated
 from twinrun.runs.request import PatchFile, Protocol, Request
-from twinrun.targets import Arguments, Environment, Name, Override, Text
-from twinrun.text import MIB, typed_path
-from twinrun.values import Value, repeated
 
 _PASTED = "patch.diff"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -81,7 +81,7 @@ class BisectOrder(Serving):
     images: list[Text] = Field(default_factory=list, max_length=MAX_COMMITS)
     commits: Text | None = None
     """`GOOD..BAD`. Each commit's image is named by the service's `commit_image`."""
-    repository: Text = github.VLLM
+    repository: Text = VLLM
     name: Name | None = None
 
     @model_validator(mode="after")

@@ -8,11 +8,11 @@ from pathlib import Path
 from pydantic import Field
 
 from twinrun.errors import NodeFault, TwinrunError
-from twinrun.results import Kept
-from twinrun.runtimes.images import patched_images, remove_image
-from twinrun.runtimes.node_disk import prune_downloads
-from twinrun.runtimes.scratch import clear_abandoned
-from twinrun.values import Value
+from twinrun.records.results import Kept
+from twinrun.records.values import Value
+from twinrun.runtimes.docker.images import patched_images, remove_image
+from twinrun.runtimes.docker.node_disk import prune_downloads
+from twinrun.runtimes.process.scratch import clear_abandoned
 from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database

@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 
 from twinrun import server_args
 from twinrun.errors import BadInput, NodeUnfit
-from twinrun.gpus import Gpu
+from twinrun.records.gpus import Gpu
 from twinrun.redaction import secret_names
 from twinrun.runs.plan import Plan, make_plan, pinned
 from twinrun.runs.preparation import place

@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from twinrun.documents import MAX_DEPTH, explain
 from twinrun.errors import BadInput
-from twinrun.nodes import LOCAL, Node, Nodes
-from twinrun.text import MIB, read_text, typed_path
+from twinrun.files.text import MIB, read_text, typed_path
+from twinrun.records.documents import MAX_DEPTH, explain
+from twinrun.runtimes.docker.nodes import LOCAL, Node, Nodes
 from twinrun_service.nightly.schedules import Schedules
 
 SETTINGS_FILE = "twinrun.toml"

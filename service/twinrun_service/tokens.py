@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text
+from twinrun.files.text import MIB, read_text
 from twinrun_service.settings import Settings
 
 

@@ -13,17 +13,18 @@ import httpx2
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from twinrun import github, local
-from twinrun.checkpoints import is_folder_name
+from twinrun import local
+from twinrun.checkpoints.folders import is_folder_name
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.fixes import load_fix
+from twinrun.files.text import typed_path
+from twinrun.fixes.folders import load_fix
+from twinrun.github.api import VLLM
+from twinrun.github.pull_requests import image_of
 from twinrun.local.releases import find_release
-from twinrun.pull_requests import image_of
+from twinrun.records.targets import Override, is_task_file
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Request
 from twinrun.suites import require_suite
-from twinrun.targets import Override, is_task_file
-from twinrun.text import typed_path
 from twinrun_service.catalog import fix_folder, located
 from twinrun_service.jobs import workplace_for
 from twinrun_service.nightly.nights import NEEDS_DOCKER
@@ -92,7 +93,7 @@ def _absent_folders(settings: Settings) -> list[str]:
 def _checks(settings: Settings) -> _Checks:
     yield "api_token", partial(find_token, settings)
     yield "github_url", partial(_address, settings.github_url)
-    yield "commit_image", partial(image_of, github.VLLM, "0" * 40, settings.commit_image)
+    yield "commit_image", partial(image_of, VLLM, "0" * 40, settings.commit_image)
     if settings.webhook_url is not None:
         yield "webhook_url", partial(_address, settings.webhook_url.get_secret_value())
     if settings.public_url:
@@ -164,7 +165,7 @@ def _run(request: Request, settings: Settings) -> None:
 def _model(name: str) -> None:
     if name.startswith(local.PREFIX):
         # It takes a second to import.
-        from twinrun.local.checkpoints import find_recipe
+        from twinrun.checkpoints.local import find_recipe
 
         find_recipe(name)
     elif not is_folder_name(name):

@@ -12,8 +12,8 @@ from dbos import DBOS
 from sqlalchemy.exc import SQLAlchemyError
 
 from twinrun.errors import TwinrunError
-from twinrun.results import Problem
-from twinrun.text import printable
+from twinrun.files.text import printable
+from twinrun.records.results import Problem
 from twinrun_service import bisecting
 from twinrun_service.errors import Superseded
 from twinrun_service.execution.caretaker import Caretaker

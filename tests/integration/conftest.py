@@ -9,11 +9,11 @@ import pytest
 from tests.integration.hosts import host  # noqa: F401
 from tests.integration.services import database_url, docker_service, postgres, service  # noqa: F401
 from tests.standin import installs, write_problems
-from twinrun.client import Client
-from twinrun.local.checkpoints import local_checkpoint
+from twinrun.checkpoints.local import local_checkpoint
 from twinrun.runs.request import Request
 from twinrun.runtimes.base import Launch
-from twinrun.runtimes.docker import DockerRuntime
+from twinrun.runtimes.docker.runtime import DockerRuntime
+from twinrun.suites.client import Client
 from twinrun_service.jobs import execute
 from twinrun_service.settings import Settings
 

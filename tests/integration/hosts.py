@@ -14,7 +14,7 @@ import pytest
 
 from tests.conftest import eventually, tool, unavailable
 from tests.standin.installs import make_image
-from twinrun.nodes import Node
+from twinrun.runtimes.docker.nodes import Node
 
 # With a /run of its own, the engine's socket is at the usual path and is not this machine's.
 BOOT = """

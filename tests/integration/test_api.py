@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.integration.services import TOKEN, a_service
 from tests.integration.test_pull_requests import HEAD, MERGE_BASE, NAME, github  # noqa: F401
 from tests.records import a_run, stored
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
 from twinrun_service.api.guard import MAX_BODY_BYTES
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database

@@ -12,8 +12,8 @@ import pytest
 
 from tests.conftest import eventually
 from tests.standin.installs import make_venv
-from twinrun.commits import commits_between
 from twinrun.errors import BadInput, Unreachable
+from twinrun.github.commits import commits_between
 from twinrun_service.bisecting import bisect_here
 from twinrun_service.execution.seats import Seat
 from twinrun_service.orders import BisectOrder

@@ -5,16 +5,16 @@ from contextlib import suppress
 import pytest
 
 from tests import standin
-from twinrun import collapse
-from twinrun.client import Client, RequestFailed
-from twinrun.samples import Sample
-from twinrun.suites.loads import Loads
-from twinrun.targets import SuiteSpec
+from twinrun.records.samples import Sample
+from twinrun.records.targets import SuiteSpec
+from twinrun.suites import collapse
+from twinrun.suites.client import Client, RequestFailed
+from twinrun.suites.loads.suite import Loads
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("twinrun.client._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", (0, 0, 0))
 
 
 def connect(server, **changes):
@@ -180,7 +180,7 @@ def test_impossible_numbers_fail_an_arm_and_are_never_retried(route, numbers, sa
 
 
 def test_a_trickling_body_does_not_outlast_the_timeout(monkeypatch):
-    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", ())
     with (
         standin.serve(trickle=0.05) as server,
         connect(server, timeout=0.3) as client,
@@ -190,7 +190,7 @@ def test_a_trickling_body_does_not_outlast_the_timeout(monkeypatch):
 
 
 def test_trickling_headers_do_not_make_a_server_healthy(monkeypatch):
-    monkeypatch.setattr("twinrun.client._HEALTH_TIMEOUT_S", 0.3)
+    monkeypatch.setattr("twinrun.suites.client._HEALTH_TIMEOUT_S", 0.3)
     done = threading.Event()
 
     def trickle():

@@ -21,13 +21,13 @@ from tests.standin.installs import (
     write_diff,
 )
 from twinrun.errors import BadInput, NodeFault
-from twinrun.gpus import Gpu
 from twinrun.local.archives import tar_stream
-from twinrun.nodes import LOCAL, Node
-from twinrun.runtimes import layers
+from twinrun.records.gpus import Gpu
 from twinrun.runtimes.base import Launch
-from twinrun.runtimes.docker import DockerRuntime
-from twinrun.runtimes.errands import Errands
+from twinrun.runtimes.docker import layers
+from twinrun.runtimes.docker.nodes import LOCAL, Node
+from twinrun.runtimes.docker.queries import Errands
+from twinrun.runtimes.docker.runtime import DockerRuntime
 
 pytestmark = pytest.mark.docker
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests import standin
 from tests.conftest import suites_for
-from twinrun.client import Client, RequestFailed
-from twinrun.targets import SuiteSpec
+from twinrun.records.targets import SuiteSpec
+from twinrun.suites.client import Client, RequestFailed
 
 QUESTION = "Question: Ada has 12 shells and finds 30 more. How many has she now?\nAnswer:"
 

@@ -4,11 +4,11 @@ import zipfile
 
 import pytest
 
-from twinrun.drafts import draft_from_files, write_draft
 from twinrun.errors import BadInput
-from twinrun.fixes import load_fix
+from twinrun.fixes.drafts import draft_from_files, write_draft
+from twinrun.fixes.folders import load_fix
+from twinrun.fixes.releases import release_source
 from twinrun.patches import FileChange, apply_to_folder, parse_diff, write_changes
-from twinrun.releases import release_source
 
 OLD, NEW = b"size = 1\n", b"size = 2\n"
 DIFF = "--- a/toy_pack/a.py\n+++ b/toy_pack/a.py\n@@ -1 +1 @@\n-size = 1\n+size = 2\n"

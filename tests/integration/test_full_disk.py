@@ -7,9 +7,10 @@ import pytest
 
 from tests.conftest import eventually
 from tests.standin.installs import BREAKS_LOADING
-from twinrun.nodes import LOCAL
-from twinrun.runtimes import containers, jobs
-from twinrun.runtimes.running import RunningContainer
+from twinrun.runtimes import jobs
+from twinrun.runtimes.docker import containers
+from twinrun.runtimes.docker.nodes import LOCAL
+from twinrun.runtimes.docker.running import RunningContainer
 
 
 @pytest.mark.docker

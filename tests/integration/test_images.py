@@ -11,8 +11,8 @@ from tests.conftest import eventually, tool
 from tests.integration.hosts import accepts
 from twinrun.errors import BadInput, Inconclusive, NodeUnfit
 from twinrun.local.archives import tar_stream
-from twinrun.nodes import LOCAL, Node
-from twinrun.runtimes.images import find_image, resolve_image
+from twinrun.runtimes.docker.images import find_image, resolve_image
+from twinrun.runtimes.docker.nodes import LOCAL, Node
 
 pytestmark = pytest.mark.docker
 

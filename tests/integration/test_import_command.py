@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.standin import installs
-from twinrun.drafts import draft_from_files, write_draft
 from twinrun.errors import BadInput
-from twinrun.fixes import load_fix
+from twinrun.fixes.drafts import draft_from_files, write_draft
+from twinrun.fixes.folders import load_fix
 
 GSM8K = "model_name: org/m\naccuracy_threshold: 0.9\nnum_questions: 20\nserver_args: --port 1 -tp 1\n"
 HARNESS = """\

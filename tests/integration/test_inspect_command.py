@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import uv
 
-from twinrun.inspection import inspect_checkpoint
+from twinrun.checkpoints.inspection import inspect_checkpoint
 from twinrun.local import nvfp4
 
 LAYER = "model.layers.0.mlp.down_proj"

@@ -10,7 +10,7 @@ import pytest
 from tests.integration.services import a_service
 from tests.integration.strangers import ROOT, install, use
 from tests.standin.installs import LOSES_A_TENTH, write_diff
-from twinrun.fixes import shipped_fixes
+from twinrun.fixes.folders import shipped_fixes
 
 pytestmark = pytest.mark.slow
 

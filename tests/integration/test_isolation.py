@@ -13,7 +13,7 @@ from huggingface_hub import constants
 from tests.conftest import eventually
 from tests.standin import hub
 from tests.standin.installs import HARMLESS, make_venv, write_diff
-from twinrun.runtimes import scratch
+from twinrun.runtimes.process import scratch
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.standin import installs
 from twinrun.local import host
-from twinrun.runtimes import layers
-from twinrun.runtimes.docker import DockerRuntime
+from twinrun.runtimes.docker import layers
+from twinrun.runtimes.docker.runtime import DockerRuntime
 
 pytestmark = pytest.mark.docker
 

@@ -11,9 +11,9 @@ from tests.conftest import eventually
 from tests.integration.services import TOKEN
 from tests.integration.test_pages import ORIGIN, site  # noqa: F401
 from tests.integration.test_run_command import typed  # noqa: F401
+from twinrun.files.text import MIB
 from twinrun.patches.patch import MAX_DIFF_BYTES
 from twinrun.runs.request import Request
-from twinrun.text import MIB
 from twinrun_service import bisecting
 from twinrun_service.errors import QueueFull
 from twinrun_service.orders import BisectOrder, Order, Submission

@@ -14,7 +14,7 @@ from benchmarks.listening_clips import RememberingJudge
 from benchmarks.speech_damage import DAMAGES, damaged
 from benchmarks.voices import RATE, TEXTS, read_for, speak
 from twinrun.errors import BadInput, Unreachable
-from twinrun.listening import listen, open_judge, weights
+from twinrun.suites.audio.listening import listen, open_judge, weights
 from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -202,6 +202,6 @@ def test_the_command_names_what_is_wrong(twinrun, whisper, content, args, code, 
 
 
 def test_importing_loads_nothing_of_the_extra():
-    code = "import sys, twinrun.listening, twinrun_service.cli.main; print(*sys.modules)"
+    code = "import sys, twinrun.suites.audio.listening, twinrun_service.cli.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"faster_whisper", "jiwer", "onnxruntime", "soundfile", "soxr"} & set(loaded.split())

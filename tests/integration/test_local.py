@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from twinrun.checkpoints.inspection import inspect_checkpoint
+from twinrun.checkpoints.local import local_checkpoint
 from twinrun.errors import Unreachable
-from twinrun.inspection import inspect_checkpoint
-from twinrun.local.checkpoints import local_checkpoint
 from twinrun.local.images import local_image, python_image
 from twinrun.local.packages import Packages
 from twinrun.local.releases import RELEASES

@@ -4,10 +4,10 @@ import pytest
 
 from tests import standin
 from tests.conftest import suites_for
-from twinrun.client import Client
 from twinrun.errors import Inconclusive
-from twinrun.suites.logprobs import logprob_suites
-from twinrun.targets import SuiteSpec
+from twinrun.records.targets import SuiteSpec
+from twinrun.suites.client import Client
+from twinrun.suites.logprobs.suite import logprob_suites
 
 
 @pytest.fixture(autouse=True)

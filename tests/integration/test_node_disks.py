@@ -13,15 +13,15 @@ import pytest
 from tests.conftest import eventually, needs_system_libraries
 from tests.standin import hub
 from tests.unit.test_inspection import BF16, DOWN, EXPERTS, FP8, MODELOPT, QUERY, Checkpoint
-from twinrun.checkpoints import fetch_checkpoint
-from twinrun.companions import Companion
+from twinrun.checkpoints.companions import Companion
+from twinrun.checkpoints.fetching import fetch_checkpoint
+from twinrun.checkpoints.inspection import inspect_checkpoint
 from twinrun.errors import BadInput, NodeUnfit
-from twinrun.inspection import inspect_checkpoint
 from twinrun.local.archives import tar_stream
 from twinrun.local.host import SITE_PACKAGES, VENV, installed, libraries
 from twinrun.runtimes.base import Launch
-from twinrun.runtimes.docker import DockerRuntime
-from twinrun.runtimes.node_disk import prune_downloads
+from twinrun.runtimes.docker.node_disk import prune_downloads
+from twinrun.runtimes.docker.runtime import DockerRuntime
 
 pytestmark = pytest.mark.docker
 
@@ -110,7 +110,7 @@ def test_what_a_node_lacks_is_left_to_another(host, runtime_on):
 def test_a_checkpoint_made_here_is_copied_once(host, runtime_on, tmp_path, monkeypatch, capsys):
     (tmp_path / "made").mkdir()
     (tmp_path / "made" / "config.json").write_text('{"made": "here"}')
-    monkeypatch.setattr("twinrun.runtimes.node_disk.local_checkpoint", lambda *_: tmp_path / "made")
+    monkeypatch.setattr("twinrun.runtimes.docker.node_disk.local_checkpoint", lambda *_: tmp_path / "made")
     with runtime_on() as (runtime, build):
         [checkpoint] = {runtime.disk.fetch("local:tiny", None, build) for _ in range(2)}
         assert served_config(host, runtime, build, checkpoint.folder, tmp_path / "log") == b'{"made": "here"}'

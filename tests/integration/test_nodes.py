@@ -17,13 +17,13 @@ from docker.types import IPAMConfig, IPAMPool
 from tests.conftest import eventually
 from tests.integration.hosts import accepts, certify, run
 from tests.unit.test_gpus import REPLY
-from twinrun.client import Client
 from twinrun.errors import NodeFault
 from twinrun.local.archives import tar_stream
-from twinrun.nodes import Node
 from twinrun.runtimes.base import Launch
-from twinrun.runtimes.containers import containers_on, remove_container
-from twinrun.runtimes.docker import DockerRuntime
+from twinrun.runtimes.docker.containers import containers_on, remove_container
+from twinrun.runtimes.docker.nodes import Node
+from twinrun.runtimes.docker.runtime import DockerRuntime
+from twinrun.suites.client import Client
 
 pytestmark = pytest.mark.docker
 
@@ -98,7 +98,7 @@ def test_a_cut_connection_is_made_again_and_loses_none_of_the_log(host, serving)
 
 
 def test_a_server_that_cannot_be_reached_is_not_blamed(host, serving, monkeypatch):
-    monkeypatch.setattr("twinrun.runtimes.running._RELAY_PATIENCE_S", 0)
+    monkeypatch.setattr("twinrun.runtimes.docker.running._RELAY_PATIENCE_S", 0)
     with serving(host.node("tls")) as (running, client):
         [container] = host.engine.containers.list()
         container.exec_run(["python3", "-c", "import os; os.remove('/twinrun-job/channels.py')"])
@@ -135,7 +135,7 @@ def test_gpus_are_discovered_and_waited_for_on_the_node(host, tmp_path, monkeypa
         node = host.node("tls", tools_image=f"tools:{tag}", gpus_by="variable")
         return closing(DockerRuntime("a-run", tmp_path, print, node=node))
 
-    monkeypatch.setattr("twinrun.gpus._FREE_TIMEOUT_S", 0)
+    monkeypatch.setattr("twinrun.runtimes.gpus._FREE_TIMEOUT_S", 0)
     with closing(DockerRuntime("a-run", tmp_path, print, node=host.node())) as runtime:
         assert runtime.gpus() == []
     with runtime_with("idle", REPLY) as runtime:
@@ -193,8 +193,8 @@ def test_no_arm_starts_on_a_network_that_the_worker_is_not_on(host, serving):
 
 @pytest.mark.parametrize("over", ["ssh", "tls"])
 def test_a_silent_node_is_given_up(host, over, monkeypatch):
-    monkeypatch.setattr("twinrun.runtimes.engines.ANSWER_TIMEOUT_S", 1)
-    monkeypatch.setattr("twinrun.runtimes.ssh._LOGIN_TIMEOUT_S", 1)
+    monkeypatch.setattr("twinrun.runtimes.docker.engines.ANSWER_TIMEOUT_S", 1)
+    monkeypatch.setattr("twinrun.runtimes.docker.ssh._LOGIN_TIMEOUT_S", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"{'ssh' if over == 'ssh' else 'tcp'}://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(NodeFault, match=r"does not answer|timed out"):
@@ -203,7 +203,8 @@ def test_a_silent_node_is_given_up(host, over, monkeypatch):
 
 def test_a_killed_worker_leaves_no_login(host):
     code = (
-        "import sys; from twinrun.nodes import Node; from twinrun.runtimes.engines import connect;"
+        "import sys; from twinrun.runtimes.docker.nodes import Node;"
+        "from twinrun.runtimes.docker.engines import connect;"
         "engine = connect(Node.model_validate_json(sys.argv[1])); print(flush=True); input()"
     )
     command = [sys.executable, "-c", code, host.node().model_dump_json()]

@@ -10,7 +10,7 @@ from tests.integration.test_pages import site, text_of  # noqa: F401
 from tests.records import a_run
 from tests.standin.installs import HARMLESS, write_diff
 from twinrun.errors import NodeFault, Unreachable
-from twinrun.verdicts import Verdict
+from twinrun.records.verdicts import Verdict
 from twinrun_service.nightly import nights
 from twinrun_service.nightly.notices import deliver_notices, deliveries
 from twinrun_service.store import tables

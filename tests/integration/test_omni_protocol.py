@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.standin import omni
-from twinrun.client import Client
+from twinrun.fixes.releases import release_source
 from twinrun.local.environments import local_environment
-from twinrun.releases import release_source
+from twinrun.records.targets import SuiteSpec
 from twinrun.suites import build_suites
-from twinrun.targets import SuiteSpec
+from twinrun.suites.client import Client
 from twinrun_service.jobs import workplace_for
 from twinrun_service.settings import Settings
 

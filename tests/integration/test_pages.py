@@ -13,9 +13,9 @@ from benchmarks import pages as benchmark
 from benchmarks import pages_data
 from tests.integration.services import TOKEN
 from tests.records import DELTA, a_run, stored
-from twinrun.results import ArmResult, SuiteResult
-from twinrun.samples import Sample
-from twinrun.verdicts import Verdict
+from twinrun.records.results import ArmResult, SuiteResult
+from twinrun.records.samples import Sample
+from twinrun.records.verdicts import Verdict
 from twinrun_service.api.app import create_app
 from twinrun_service.nightly.findings import Check, Night
 from twinrun_service.queue import open_queue
@@ -232,7 +232,7 @@ def test_an_alarm_needs_attention_until_its_shift_is_accepted(site, database_url
 def test_without_the_audio_extra_the_page_says_so(site, tmp_path, monkeypatch):
     run, client = store_hostile_run(tmp_path / "home"), site()
     assert "audio extra" not in text_of(client.get(f"/runs/{run.id}/audio"))
-    monkeypatch.setattr("twinrun.listening.extra.find_spec", lambda name: None)
+    monkeypatch.setattr("twinrun.suites.audio.listening.extra.find_spec", lambda name: None)
     assert "Spectrograms need the audio extra" in text_of(client.get(f"/runs/{run.id}/audio"))
 
 

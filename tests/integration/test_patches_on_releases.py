@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from twinrun.fixes.releases import release_source
 from twinrun.patches import apply_patch, apply_to_folder, changed_code, read_patch
-from twinrun.releases import release_source
 from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.releases

@@ -4,11 +4,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from twinrun.commits import commits_between
 from twinrun.errors import BadInput, Unreachable
-from twinrun.fixes import load_fix
+from twinrun.fixes.folders import load_fix
+from twinrun.github.commits import commits_between
+from twinrun.github.pull_requests import PullRequest, commit_image, fetch_pull_request
 from twinrun.patches import read_patch
-from twinrun.pull_requests import PullRequest, commit_image, fetch_pull_request
 
 BASE, MERGE_BASE, HEAD = "b" * 40, "a" * 40, "c" * 40
 DIFF = "diff --git a/vllm/a.py b/vllm/a.py\n--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1 +1 @@\n-a = 1\n+a = 'é'\n"

@@ -9,9 +9,9 @@ from sqlalchemy import delete
 
 from tests.standin import installs, serve, write_problems
 from tests.standin.installs import BREAKS_LOADING, GAINS_A_TENTH, HARMLESS, LOSES_A_TENTH
+from twinrun.records.targets import Override
 from twinrun.reports import markdown
 from twinrun.runs.request import Protocol, Request
-from twinrun.targets import Override
 from twinrun_service.answers import answers
 from twinrun_service.jobs import execute
 from twinrun_service.store import Store, open_database, tables

@@ -25,7 +25,7 @@ def typed(bench, monkeypatch, capsys):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{bench.folder}/absent.sock")
     monkeypatch.setattr("signal.signal", lambda *_: None)
     for runtime in ("docker", "process"):
-        monkeypatch.setattr(f"twinrun.runtimes.{runtime}.find_gpus", list)
+        monkeypatch.setattr(f"twinrun.runtimes.{runtime}.runtime.find_gpus", list)
     write_diff(bench.folder / "a.diff", HARMLESS)
 
     def run(line):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from twinrun.fixes import load_fix
+from twinrun.fixes.folders import load_fix
+from twinrun.fixes.releases import release_source
 from twinrun.patches import apply_patch, apply_to_folder, read_patch
-from twinrun.releases import release_source
 from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.releases

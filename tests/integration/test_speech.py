@@ -15,11 +15,11 @@ import soundfile
 
 from tests.standin import omni
 from tests.standin.vllm_omni import talker, wire
-from twinrun.client import Client
 from twinrun.errors import BadInput
-from twinrun.listening import Fault, JudgeRecord, Listening
+from twinrun.records.targets import SuiteSpec, Target
 from twinrun.suites import build_suites
-from twinrun.targets import SuiteSpec, Target
+from twinrun.suites.audio.listening import Fault, JudgeRecord, Listening
+from twinrun.suites.client import Client
 from twinrun_service.jobs import workplace_for
 
 RECORD = JudgeRecord(whisper="none", whisper_revision="", dnsmos_sha256="", libraries={}, scorer_version=0)
@@ -47,8 +47,8 @@ def quick_judge(monkeypatch):
         )
 
     judge = SimpleNamespace(record=RECORD, check_language=lambda _: None)
-    monkeypatch.setattr("twinrun.suites.speech.open_judge", lambda *_: judge)
-    monkeypatch.setattr("twinrun.suites.scorer.listen", listen)
+    monkeypatch.setattr("twinrun.suites.audio.speech.open_judge", lambda *_: judge)
+    monkeypatch.setattr("twinrun.suites.audio.scorer.listen", listen)
     return calls
 
 
@@ -180,7 +180,7 @@ def test_a_file_that_is_cut_is_truncated_though_it_is_long_enough(bench, quick_j
     ],
 )
 def test_a_reply_that_breaks_off_is_a_failed_request(bench, quick_judge, monkeypatch, way, spoil, error):
-    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", ())
     with omni.serve(spoil=spoil) as server:
         [sample], _ = heard(bench, server, **way)
     assert error in sample.error

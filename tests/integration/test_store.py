@@ -5,7 +5,7 @@ from sqlalchemy import func, select, text
 
 from tests.records import a_run, answered, stored
 from twinrun.errors import BadInput, NodeFault
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
 from twinrun_service.errors import Superseded
 from twinrun_service.settings import Settings
 from twinrun_service.store import Store, open_database, tables

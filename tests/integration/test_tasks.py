@@ -11,11 +11,11 @@ from tests import standin
 from tests.conftest import suites_for
 from tests.standin.vllm.model import COLLAPSES, logprob
 from tests.standin.vllm.server import encode
-from twinrun.client import Client, Reply
 from twinrun.errors import BadInput
+from twinrun.records.targets import SuiteSpec
 from twinrun.suites import require_suite
 from twinrun.suites.caveats import mtp_note
-from twinrun.targets import SuiteSpec
+from twinrun.suites.client import Client, Reply
 
 STRICT, FLEXIBLE = "exact_match,strict-match", "exact_match,flexible-extract"
 GSM8K_FILE = Path(find_spec("lm_eval").origin).parent / "tasks" / "gsm8k" / "gsm8k.yaml"

@@ -13,11 +13,11 @@ import pyarrow.parquet
 import pytest
 import soundfile
 
-from twinrun.client import Client
 from twinrun.errors import BadInput
+from twinrun.records.targets import SuiteSpec
 from twinrun.suites import build_suites
-from twinrun.suites.recordings import download, find_recordings
-from twinrun.targets import SuiteSpec
+from twinrun.suites.audio.recordings import download, find_recordings
+from twinrun.suites.client import Client
 from twinrun_service.jobs import workplace_for
 
 WORDS = [f"word{number}" for number in range(100)]
@@ -105,7 +105,7 @@ def test_errors_are_counted_where_they_are(bench, folder):
 
 @pytest.mark.parametrize("chat", [False, True])
 def test_no_text_is_a_failed_request_and_an_empty_one_is_wrong(bench, folder, monkeypatch, chat):
-    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", ())
     [(absent, _), (empty, _)] = (transcribed(bench, folder, text, chat=chat) for text in (None, ""))
     assert ("with no text" in absent.error, absent.scores, empty.scores["wer"]) == (True, {}, 1)
 

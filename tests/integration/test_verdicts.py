@@ -130,7 +130,7 @@ def test_answers_cut_off_on_both_arms_teach_nothing(bench):
 
 
 def test_failed_requests_are_no_score(bench, monkeypatch):
-    monkeypatch.setattr("twinrun.client._PAUSES", ())
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", ())
     refuses = ("server.py", "if random.random() < self.faults.errors:", "if len(self.requests) % 4 == 0:")
     target = bench.target(refuses, **GSM8K)
     assert (target.verdict, target.arms.after.failure) == ("broke", "failed_requests")
@@ -341,7 +341,7 @@ def by_url(bench, before, after, **protocol):
     ],
 )
 def test_retries_hide_no_failures(bench, monkeypatch, before, after, verdict):
-    monkeypatch.setattr("twinrun.client._PAUSES", (0,) * 8)
+    monkeypatch.setattr("twinrun.suites.client._PAUSES", (0,) * 8)
     target = by_url(bench, before, after)
     failed = target.suites[0].failed_tries
     assert (target.verdict, list(failed)) == (verdict, ["before"] * bool(before) + ["after"] * bool(after))

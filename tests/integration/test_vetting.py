@@ -10,7 +10,7 @@ from tests.integration.services import a_node
 from tests.integration.test_doctor import hub  # noqa: F401
 from tests.integration.test_run_command import typed  # noqa: F401
 from tests.unit.test_settings import EXAMPLE, load  # noqa: F401
-from twinrun.fixes import shipped_fixes
+from twinrun.fixes.folders import shipped_fixes
 from twinrun_service.settings import Settings
 from twinrun_service.vetting import doubts, faults
 

@@ -12,7 +12,7 @@ from benchmarks.voices import voice_files
 from twinrun.local import host
 from twinrun.local.archives import tar_stream, tree
 from twinrun.local.images import python_image
-from twinrun.suites.scripts import sentences
+from twinrun.suites.audio.scripts import sentences
 
 from .vllm_omni.server import Server
 

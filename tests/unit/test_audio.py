@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twinrun.errors import BadInput
-from twinrun.listening import NotAudio, audio
-from twinrun.listening.audio import RATE, read_audio, read_clip
+from twinrun.suites.audio.listening import NotAudio, audio
+from twinrun.suites.audio.listening.audio import RATE, read_audio, read_clip
 
 
 def encoded(kind="WAV", rate=24_000, channels=1, seconds=4, subtype=None):
@@ -89,6 +89,6 @@ def test_a_broken_header_is_read_or_refused(kind, at, byte):
 
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
-    monkeypatch.setattr("twinrun.listening.extra.find_spec", lambda name: None)
+    monkeypatch.setattr("twinrun.suites.audio.listening.extra.find_spec", lambda name: None)
     with pytest.raises(BadInput, match=r"twinrun\[audio\]"):
         audio.read_audio(b"")

@@ -5,9 +5,9 @@ import string
 import pytest
 
 from tests.standin.vllm.model import COLLAPSES
-from twinrun import collapse
-from twinrun.client import Reply, RequestFailed
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
+from twinrun.suites import collapse
+from twinrun.suites.client import Reply, RequestFailed
 
 WORKED = "She has 12 + 30 = 42 shells, of which she gives away 2, so 42 - 2 = 40 are left.\n#### 40"
 NOISE = " ".join("".join(random.Random(n).choices(string.ascii_lowercase, k=6)) for n in range(120))

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from twinrun.companions import Companion, named_by_args, named_by_config, with_folders
+from twinrun.checkpoints.companions import Companion, named_by_args, named_by_config, with_folders
 
 
 @pytest.mark.parametrize(

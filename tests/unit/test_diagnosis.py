@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.diagnosis.signatures import signatures
-from twinrun.failures import START_TIMEOUT
+from twinrun.records.failures import START_TIMEOUT
 
 BUG = "TypeError: 'NoneType' object is not callable"
 DISK = "OSError: [Errno 28] No space left on device"

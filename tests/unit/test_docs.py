@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.main import get_command
 
-from twinrun.documents import parse_document
-from twinrun.fixes import FixFile
+from twinrun.fixes.folders import FixFile
+from twinrun.records.documents import parse_document
 from twinrun_service.cli.main import app
 from twinrun_service.orders import BisectOrder, Submission
 from twinrun_service.settings import Settings

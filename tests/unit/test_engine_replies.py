@@ -8,9 +8,9 @@ import pytest
 from docker.models.images import Image
 
 from twinrun.errors import BadInput, NodeUnfit
-from twinrun.nodes import LOCAL
-from twinrun.runtimes import engines, images
-from twinrun.runtimes.docker import _age
+from twinrun.runtimes.docker import engines, images
+from twinrun.runtimes.docker.nodes import LOCAL
+from twinrun.runtimes.docker.runtime import _age
 
 ID, OTHER = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 

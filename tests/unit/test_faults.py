@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from benchmarks.voices import TEXTS
-from twinrun.listening import JudgeRecord
-from twinrun.listening.faults import decide
-from twinrun.listening.judge import Word
-from twinrun.listening.measures import Measures
-from twinrun.listening.results import Sound
+from twinrun.suites.audio.listening import JudgeRecord
+from twinrun.suites.audio.listening.faults import decide
+from twinrun.suites.audio.listening.judge import Word
+from twinrun.suites.audio.listening.measures import Measures
+from twinrun.suites.audio.listening.results import Sound
 
 WORDS = TEXTS["mountain"].split()[:600]
 TEXT = " ".join(WORDS)

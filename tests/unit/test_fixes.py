@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from twinrun.errors import BadInput
-from twinrun.fixes import load_fix, shipped_fixes
+from twinrun.fixes.folders import load_fix, shipped_fixes
 from twinrun.patches import read_patch
 
 FIX = """\

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from twinrun import server_args
 from twinrun.compare import compare
 from twinrun.errors import BadInput, NodeFault
-from twinrun.fixes import load_fix
-from twinrun.gpus import parse_gpus
+from twinrun.fixes.folders import load_fix
 from twinrun.patches import apply_patch, parse_diff, parse_patch
+from twinrun.runtimes.gpus import parse_gpus
 from twinrun.statistics import Rule
 from twinrun.suites.gsm8k import read_problems
 from twinrun_service.settings import load_settings

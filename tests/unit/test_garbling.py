@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from twinrun import collapse, garbling
-from twinrun.client import Reply
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
+from twinrun.suites import collapse, garbling
+from twinrun.suites.client import Reply
 
 ASKED = "Question: How many pears are left in the basket?\nAnswer:"
 SOUND = "There were nine pears and two were eaten, so seven are left.\n#### 7"

@@ -1,8 +1,8 @@
 import pytest
 
 from twinrun.errors import NodeFault
-from twinrun.gpus import choose_gpus, find_gpus, parse_gpus, wait_until_freed
-from twinrun.targets import Hardware
+from twinrun.records.targets import Hardware
+from twinrun.runtimes.gpus import choose_gpus, find_gpus, parse_gpus, wait_until_freed
 
 REPLY = """\
 index, uuid, name, compute_cap, memory.total [MiB], memory.used [MiB], driver_version, mig.mode.current
@@ -52,7 +52,7 @@ def test_a_broken_driver_is_not_taken_for_a_machine_with_no_gpu(nvidia_smi):
 
 
 def test_an_arm_does_not_start_on_memory_that_is_still_held(nvidia_smi, monkeypatch):
-    monkeypatch.setattr("twinrun.gpus._FREE_TIMEOUT_S", 0)
+    monkeypatch.setattr("twinrun.runtimes.gpus._FREE_TIMEOUT_S", 0)
     chosen = parse_gpus(REPLY)[1:2]
     nvidia_smi(REPLY)
     wait_until_freed(chosen)

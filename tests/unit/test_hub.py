@@ -6,12 +6,13 @@ import huggingface_hub
 import pytest
 
 from tests.standin.hub import DRAFT, NAME, on_loopback
-from twinrun import hub
-from twinrun.checkpoints import name_of
+from twinrun.checkpoints import hub
+from twinrun.checkpoints.folders import name_of
 from twinrun.errors import BadInput, Unreachable
-from twinrun.nodes import LOCAL
-from twinrun.runtimes.node_disk import prune_downloads
-from twinrun.suites import gsm8k, recordings
+from twinrun.runtimes.docker.node_disk import prune_downloads
+from twinrun.runtimes.docker.nodes import LOCAL
+from twinrun.suites import gsm8k
+from twinrun.suites.audio import recordings
 
 COMMIT = "c" * 40
 SHARDS = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]

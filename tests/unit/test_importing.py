@@ -6,11 +6,11 @@ import yaml
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from twinrun.documents import parse_document
 from twinrun.errors import BadInput
-from twinrun.fixes import FixFile
-from twinrun.importing import Import, as_yaml, import_paths, import_text
-from twinrun.targets import Hardware, SuiteSpec
+from twinrun.fixes.folders import FixFile
+from twinrun.fixes.importing import Import, as_yaml, import_paths, import_text
+from twinrun.records.documents import parse_document
+from twinrun.records.targets import Hardware, SuiteSpec
 
 GSM8K = {"model_name": "org/m", "accuracy_threshold": 0.9, "num_questions": 200, "num_fewshot": 5}
 METRICS = [

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from twinrun.checkpoints.inspection import inspect_checkpoint
+from twinrun.checkpoints.inspection.shards import Tensor
 from twinrun.errors import BadInput
-from twinrun.inspection import inspect_checkpoint
-from twinrun.inspection.shards import Tensor
 
 FP8, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16
 DOWN, QUERY = "model.layers.1.mlp.down_proj", "model.layers.1.self_attn.q_proj"

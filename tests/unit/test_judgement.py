@@ -3,10 +3,10 @@
 import pytest
 
 from tests.records import DELTA
-from twinrun.proof import Exercise
-from twinrun.results import ArmResult, Arms, Attempt
+from twinrun.records.results import ArmResult, Arms, Attempt
+from twinrun.records.targets import Target
 from twinrun.runs.judgement import Findings, judge
-from twinrun.targets import Target
+from twinrun.runtimes.proof import Exercise
 
 CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "illegal memory access at 0x7f00"}}
 OTHER_CRASH = {"failure": "crashed", "diagnosis": {"cause": "code", "line": "no attribute size"}}

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from twinrun.checkpoints.local import local_checkpoint
 from twinrun.errors import BadInput, NodeFault
 from twinrun.local.archives import Link, tar_stream, tree
 from twinrun.local.cache import built
-from twinrun.local.checkpoints import local_checkpoint
 from twinrun.local.environments import local_environment
 from twinrun.local.images import local_image
 

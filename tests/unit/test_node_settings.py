@@ -6,11 +6,11 @@ import pytest
 
 from tests.unit.test_gpus import REPLY
 from twinrun.errors import BadInput, NodeUnfit
-from twinrun.gpus import parse_gpus
-from twinrun.nodes import LOCAL, DeclaredGpus, Node
+from twinrun.records.targets import Target
 from twinrun.runs.plan import ArmPlan, TargetPlan
 from twinrun.runs.preparation import gpus_wanted, place
-from twinrun.targets import Target
+from twinrun.runtimes.docker.nodes import LOCAL, DeclaredGpus, Node
+from twinrun.runtimes.gpus import parse_gpus
 from twinrun_service.settings import load_settings
 
 PAGE = Path(__file__).parents[2] / "docs" / "nodes.md"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.records import DELTA, a_run
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
 from twinrun_service.answers import Answers
 from twinrun_service.pages.charts import HEIGHT, Interval, Scale
 from twinrun_service.pages.pairs import Parted, pair_of, parted

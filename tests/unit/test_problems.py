@@ -1,7 +1,7 @@
 import re
 from fractions import Fraction
 
-from twinrun.local import problems
+from twinrun.suites import problems
 
 EVERY = [problem for split in problems.splits().values() for problem in split]
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from twinrun import redaction
 from twinrun.errors import BadInput
-from twinrun.failures import Diagnosis
+from twinrun.records.failures import Diagnosis
+from twinrun.records.samples import Sample
 from twinrun.runs.request import Request
 from twinrun.runtimes import jobs
 from twinrun.runtimes.base import Build, Launch
 from twinrun.runtimes.logs import Log
-from twinrun.samples import Sample
 
 S = "kq7Zr2-w9Xv"
 

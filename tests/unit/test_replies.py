@@ -1,6 +1,6 @@
 import pytest
 
-from twinrun.replies import NoAnswerError, read_chat, read_completion, read_echo, read_generated
+from twinrun.suites.replies import NoAnswerError, read_chat, read_completion, read_echo, read_generated
 
 CALL = {"type": "function", "function": {"name": "add", "arguments": "{}"}}
 

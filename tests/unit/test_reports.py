@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from tests.records import a_run
+from twinrun.records.samples import Sample
 from twinrun.reports import markdown, terminal
-from twinrun.samples import Sample
 
 MARKUP = [
     "<img src=x>",

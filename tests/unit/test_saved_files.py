@@ -10,10 +10,10 @@ import pytest
 from twinrun.compare.rows import read_answers
 from twinrun.diagnosis import diagnose
 from twinrun.errors import BadInput
-from twinrun.fixes import load_fix
+from twinrun.files.text import MIB, read_text
+from twinrun.fixes.folders import load_fix
 from twinrun.patches import parse_diff, read_patch
-from twinrun.suites import recordings, scripts
-from twinrun.text import MIB, read_text
+from twinrun.suites.audio import recordings, scripts
 from twinrun_service.settings import load_settings
 
 WAYS = {

@@ -1,9 +1,9 @@
 import pytest
 
 from twinrun import server_args
-from twinrun.documents import parse_document
 from twinrun.errors import BadInput
-from twinrun.targets import Override
+from twinrun.records.documents import parse_document
+from twinrun.records.targets import Override
 
 
 def test_the_address_and_keys_are_removed_however_they_are_written():

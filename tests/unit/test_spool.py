@@ -3,7 +3,7 @@ import tracemalloc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twinrun.spool import Spool
+from twinrun.files.spool import Spool
 
 
 @given(st.lists(st.text() | st.binary(min_size=1).map(lambda data: data * 9000), max_size=12), st.data())

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from statsmodels.emplike.descriptive import DescStatUV
 from statsmodels.stats import proportion
 
-from twinrun.deltas import Metric
+from twinrun.records.deltas import Metric
 from twinrun.statistics import Rule, Total, flip_rate, more_often, paired, unpaired, unstable
 
 ACCURACY = Metric(name="acc", primary=True)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from benchmarks import simulation
 from benchmarks.peer_rules import PEER_RULES
-from twinrun.deltas import Metric
+from twinrun.records.deltas import Metric
+from twinrun.records.verdicts import overall
 from twinrun.statistics import Ask, Rule, Trial
-from twinrun.verdicts import overall
 
 ACCURACY = Metric(name="acc", primary=True)
 NATS = Metric(name="nll", primary=True, higher_is_better=False, tolerance=0.005)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twinrun.listening.words import align, error_rate, spoken_length, unit_name, units_of
+from twinrun.suites.audio.listening.words import align, error_rate, spoken_length, unit_name, units_of
 
 units = st.lists(st.sampled_from("abcd"), max_size=12)
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun import collapse
 from twinrun.compare import guards, impossible, sameness
 from twinrun.compare.outputs import UNNAMED, Output, find_outputs, holds
 from twinrun.compare.rows import LOG_PREFIX, doc_ids, read_answers
 from twinrun.compare.scores import Run, Scores
-from twinrun.deltas import Delta, Metric
 from twinrun.errors import BadInput
+from twinrun.records.deltas import Delta, Metric
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict, overall
 from twinrun.statistics import Rule, paired, unpaired
-from twinrun.values import Value
-from twinrun.verdicts import Verdict, overall
+from twinrun.suites import collapse
 
 Outputs = Mapping[str, Sequence[Output]]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, encoding_of
+from twinrun.files.text import MIB, encoding_of
 
 MAX_CHARACTERS = 64 * MIB
 _GZIP = b"\x1f\x8b"

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from twinrun import collapse
-from twinrun.client import Reply
 from twinrun.compare import impossible
 from twinrun.compare.lines import lines
-from twinrun.documents import validate
 from twinrun.errors import BadInput
-from twinrun.samples import Sample
+from twinrun.records.documents import validate
+from twinrun.records.samples import Sample
+from twinrun.suites import collapse
+from twinrun.suites.client import Reply
 
 LOG_PREFIX = "log "
 _NAMED = 5

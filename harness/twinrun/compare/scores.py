@@ -9,7 +9,7 @@ from statistics import fmean
 from twinrun.compare.impossible import Fault, summary_faults
 from twinrun.compare.outputs import Output
 from twinrun.compare.rows import LOG_PREFIX, Answers
-from twinrun.samples import Sample
+from twinrun.records.samples import Sample
 from twinrun.statistics import Total
 
 # For samples with no results file beside them, which is where lm-eval says which way a metric runs.

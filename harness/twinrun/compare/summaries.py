@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from twinrun.compare.lines import MAX_CHARACTERS, lines
-from twinrun.documents import validate
 from twinrun.errors import BadInput
-from twinrun.text import MIB
+from twinrun.files.text import MIB
+from twinrun.records.documents import validate
 
 
 class _Counts(BaseModel):

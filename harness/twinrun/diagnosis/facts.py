@@ -3,7 +3,7 @@
 import re
 
 from twinrun.diagnosis.lines import read_lines
-from twinrun.values import Value
+from twinrun.records.values import Value
 
 _VERSION = re.compile(
     r"(?:vLLM API server version:? |LLM engine \(v|[█▀▄] +version )(\d+\.\d+[\w.+-]*)",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from twinrun.diagnosis.events import Complaint, Progress, Stage, read_events
 from twinrun.diagnosis.lines import Line, read_lines
 from twinrun.diagnosis.signatures import signatures
-from twinrun.failures import Cause, Diagnosis
+from twinrun.records.failures import Cause, Diagnosis
 
 _SHOWN = 1000  # characters of the root-cause line
 # Complaints kept of each kind between two signs of progress. The cause is among the first.

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from twinrun.diagnosis.lines import Line
-from twinrun.documents import read_document
-from twinrun.failures import Cause
-from twinrun.values import Value
+from twinrun.records.documents import read_document
+from twinrun.records.failures import Cause
+from twinrun.records.values import Value
 
 
 class Signature(Value):

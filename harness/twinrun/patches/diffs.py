@@ -9,9 +9,9 @@ import unidiff.errors
 import unidiff.patch
 
 from twinrun.errors import BadInput
+from twinrun.files.text import COLOUR
 from twinrun.patches.hunks import FileDiff, Hunk
 from twinrun.patches.paths import COMPARE_IMAGES, reason_to_skip
-from twinrun.text import COLOUR
 
 _NO_FILE = "/dev/null"
 _COLOURED_HEADER = re.compile(r"^(\x1b\[[0-9;]*m)+(@@|diff --git) ", re.MULTILINE)

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
+from twinrun.files.text import MIB
 from twinrun.patches.anchors import Change, edited
 from twinrun.patches.code import Code
 from twinrun.patches.paths import reason_to_skip
 from twinrun.patches.steps import Findings, Miss, Texts
-from twinrun.text import MIB
-from twinrun.values import Value
+from twinrun.records.values import Value
 
 Fragment = Annotated[str, AfterValidator(lambda text: textwrap.dedent(text).strip("\n").rstrip())]
 _ACTIONS = ("replace", "before", "after", "delete")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.documents import MAX_BYTES, parse_document
 from twinrun.errors import BadInput
+from twinrun.files.text import MIB, read_text
 from twinrun.patches.diffs import clean, read_diff
 from twinrun.patches.edits import EditFile
 from twinrun.patches.steps import Step
-from twinrun.text import MIB, read_text
+from twinrun.records.documents import MAX_BYTES, parse_document
 
 MAX_DIFF_BYTES = 16 * MIB
 EDIT_SUFFIXES = (".yaml", ".yml")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from twinrun.deltas import Delta
+from twinrun.records.deltas import Delta
+from twinrun.records.results import RunResult, TargetResult
+from twinrun.records.samples import Sample
+from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.results import RunResult, TargetResult
-from twinrun.samples import Sample
-from twinrun.verdicts import Verdict
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_COMMENT = 60_000

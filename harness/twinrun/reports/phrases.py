@@ -4,9 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
-from twinrun.deltas import Delta
-from twinrun.results import ArmResult, ChangedFunction, PatchedFile, SuiteResult, TargetResult, TimeSpent
-from twinrun.text import printable as printable
+from twinrun.files.text import printable as printable
+from twinrun.records.deltas import Delta
+from twinrun.records.results import (
+    ArmResult,
+    ChangedFunction,
+    PatchedFile,
+    SuiteResult,
+    TargetResult,
+    TimeSpent,
+)
 
 DELTA_HEADINGS = (
     "Suite",

@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from twinrun.bisection import Bisection
-from twinrun.deltas import Delta
+from twinrun.records.deltas import Delta
+from twinrun.records.results import RunResult, RunSummary, TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.results import RunResult, RunSummary, TargetResult
-from twinrun.verdicts import Verdict
+from twinrun.runs.bisection import Bisection
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 

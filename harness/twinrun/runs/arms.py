@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from twinrun import proof, redaction, server_args
-from twinrun.artifacts import make_way, share
-from twinrun.client import Client
+from twinrun import redaction, server_args
 from twinrun.diagnosis import diagnose, server_facts
 from twinrun.errors import Inconclusive, NodeFault
-from twinrun.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, FailureKind
-from twinrun.results import ArmResult, Attempt, Reuse, Role
+from twinrun.files.artifacts import make_way, share
+from twinrun.records.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, FailureKind
+from twinrun.records.results import ArmResult, Attempt, Reuse, Role
+from twinrun.records.samples import Sample
+from twinrun.records.targets import AUDIO_SUITES, SuiteSpec
 from twinrun.runs.baselines import Baseline
 from twinrun.runs.endings import why_it_ended
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Allotment, Progress, Workplace
-from twinrun.runtimes import variables
+from twinrun.runtimes import proof, variables
 from twinrun.runtimes.base import Event, Launch, Running, Runtime
-from twinrun.samples import Sample
-from twinrun.suites.loads import Loads
-from twinrun.suites.probe import Probe
-from twinrun.targets import AUDIO_SUITES, SuiteSpec
+from twinrun.suites.client import Client
+from twinrun.suites.loads.suite import Loads
+from twinrun.suites.probe.suite import Probe
 
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.

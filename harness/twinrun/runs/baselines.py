@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from twinrun import server_args
-from twinrun.results import Reuse, Role
+from twinrun.records.results import Reuse, Role
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared, PreparedArm
 from twinrun.statistics import Ask

@@ -3,7 +3,7 @@
 import re
 
 from twinrun.diagnosis import diagnose
-from twinrun.failures import START_TIMEOUT, Diagnosis
+from twinrun.records.failures import START_TIMEOUT, Diagnosis
 
 _KILLED = (128 + 9, 128 + 15)
 _DYING = re.compile(r"failed to start|initialization failed|encountered a fatal error|EngineDeadError")

@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from twinrun import collapse
-from twinrun.client import Client
-from twinrun.deltas import Delta, Metric
 from twinrun.errors import Inconclusive, NodeFault
-from twinrun.failures import Diagnosis, Failure
-from twinrun.results import NoiseFloor, Role, SuiteResult
+from twinrun.files.spool import Spool
+from twinrun.records.deltas import Delta, Metric
+from twinrun.records.failures import Diagnosis, Failure
+from twinrun.records.results import NoiseFloor, Role, SuiteResult
+from twinrun.records.samples import Sample
+from twinrun.records.verdicts import Verdict
 from twinrun.runs.journal import Asked, Entry
 from twinrun.runs.judgement import SCORE_OF_NOTHING
 from twinrun.runs.tries import Tries
-from twinrun.samples import Sample
-from twinrun.spool import Spool
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
+from twinrun.suites import collapse
 from twinrun.suites.base import Proofreading, ScoredLater, Suite
-from twinrun.verdicts import Verdict
+from twinrun.suites.client import Client
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05

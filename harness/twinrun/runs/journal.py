@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from twinrun.failures import Failure
-from twinrun.gpus import Gpu
-from twinrun.results import Attempt, Role
+from twinrun.records.failures import Failure
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import Attempt, Role
+from twinrun.records.samples import Sample
+from twinrun.records.values import Value
 from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Event
-from twinrun.samples import Sample
 from twinrun.statistics import Ask
-from twinrun.values import Value
 
 
 class Account(Value):

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from twinrun.deltas import Delta
 from twinrun.diagnosis.signatures import signatures
-from twinrun.failures import DEATHS, HUNG, START_TIMEOUT, Diagnosis
-from twinrun.proof import Exercise
+from twinrun.records.deltas import Delta
+from twinrun.records.failures import DEATHS, HUNG, START_TIMEOUT, Diagnosis
+from twinrun.records.results import ArmResult, Arms, Attempt, Role
+from twinrun.records.targets import Expect, Target
+from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.results import ArmResult, Arms, Attempt, Role
-from twinrun.targets import Expect, Target
-from twinrun.verdicts import Verdict
+from twinrun.runtimes.proof import Exercise
 
 Judgement = tuple[Verdict, str]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from twinrun.results import Arms, SuiteResult
+from twinrun.records.results import Arms, SuiteResult
 from twinrun.runs.baselines import SIDES, sample_keys
 from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings

@@ -6,17 +6,17 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from twinrun import local, server_args
-from twinrun.checkpoints import checkpoint_folder, is_folder_name
-from twinrun.documents import validate
+from twinrun.checkpoints.folders import checkpoint_folder, is_folder_name
 from twinrun.errors import BadInput
-from twinrun.fixes import Fix, load_fix
+from twinrun.files.text import typed_path
+from twinrun.fixes.folders import Fix, load_fix
+from twinrun.github.pull_requests import PullRequest, commit_image, fetch_pull_request
 from twinrun.patches import Patch, parse_diff, parse_patch, read_patch
-from twinrun.pull_requests import PullRequest, commit_image, fetch_pull_request
-from twinrun.results import PatchRecord, Role
+from twinrun.records.documents import validate
+from twinrun.records.results import PatchRecord, Role
+from twinrun.records.targets import Override, Target, is_endpoint, suite_keys
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
-from twinrun.targets import Override, Target, is_endpoint, suite_keys
-from twinrun.text import typed_path
 
 # The process runtime needs no image.
 _INSTALLED = "installed"

@@ -5,19 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from twinrun import companions, local, server_args
-from twinrun.checkpoints import Checkpoint
-from twinrun.companions import Companion
+from twinrun import local, server_args
+from twinrun.checkpoints import companions
+from twinrun.checkpoints.companions import Companion
+from twinrun.checkpoints.folders import Checkpoint
 from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, NodeUnfit, PatchNotApplied, Unreachable
-from twinrun.gpus import Gpu, choose_gpus
 from twinrun.patches import FileChange, Patch, apply_patch
-from twinrun.results import Role
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import Role
+from twinrun.records.targets import SuiteSpec, is_endpoint, is_task_file
 from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
 from twinrun.runs.workplace import Workplace
 from twinrun.runtimes.base import Build, Disk, Runtime
+from twinrun.runtimes.gpus import choose_gpus
 from twinrun.suites import Suite, build_suites
-from twinrun.suites.probe import Probe
-from twinrun.targets import SuiteSpec, is_endpoint, is_task_file
+from twinrun.suites.probe.suite import Probe
 
 ARMS_ARE_ALIKE = "The two arms differ in nothing. To measure the noise between restarts, give --null."
 _PROBLEMS_SHOWN = 3

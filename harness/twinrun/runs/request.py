@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from twinrun import redaction, server_args
-from twinrun.pull_requests import PullRequest
-from twinrun.targets import Arguments, Environment, Name, Override, Text
-from twinrun.values import Value
+from twinrun.github.pull_requests import PullRequest
+from twinrun.records.targets import Arguments, Environment, Name, Override, Text
+from twinrun.records.values import Value
 
 HARDWARE = ("gpus", "compute_capability", "memory_gib")
 

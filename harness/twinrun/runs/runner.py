@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from twinrun import proof, redaction
-from twinrun.deltas import Delta
+from twinrun import redaction
 from twinrun.errors import Inconclusive, PatchNotApplied
-from twinrun.failures import BREAKDOWNS
-from twinrun.gpus import Gpu
-from twinrun.nodes import LOCAL, Node
-from twinrun.results import ArmResult, Arms, Role, SuiteResult, TargetResult
+from twinrun.records.deltas import Delta
+from twinrun.records.failures import BREAKDOWNS
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import ArmResult, Arms, Role, SuiteResult, TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Baselines, Reusable, digest, sample_keys, server_key, suite_key
@@ -20,14 +20,15 @@ from twinrun.runs.plan import Plan
 from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.turns import Turns
 from twinrun.runs.workplace import Allotment, Archive, Progress, Workplace
+from twinrun.runtimes import proof
 from twinrun.runtimes.base import Runtime
-from twinrun.runtimes.docker import DockerRuntime
-from twinrun.runtimes.endpoint import EndpointRuntime
-from twinrun.runtimes.process import ProcessRuntime
+from twinrun.runtimes.docker.nodes import LOCAL, Node
+from twinrun.runtimes.docker.runtime import DockerRuntime
+from twinrun.runtimes.endpoint.runtime import EndpointRuntime
+from twinrun.runtimes.process.runtime import ProcessRuntime
 from twinrun.statistics import Rule
 from twinrun.suites.base import Suite
 from twinrun.suites.caveats import mtp_note
-from twinrun.verdicts import Verdict
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
 _TOLERANCE_WEIGHT = 0.05

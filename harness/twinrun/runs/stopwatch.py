@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Literal
 
-from twinrun.results import TimeSpent
+from twinrun.records.results import TimeSpent
 
 Phase = Literal["queued", "preparing", "waiting", "starting", "asking", "stopping", "scoring", "other"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Self
 
-from twinrun.client import Client
+from twinrun.records.values import Value
 from twinrun.statistics import more_often
-from twinrun.values import Value
+from twinrun.suites.client import Client
 
 # Small beside the run's budget, since sound servers hardly ever fail a try.
 _ALPHA_TO_BLAME, _ALPHA_TO_DOUBT = 0.002, 0.01

@@ -5,9 +5,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from twinrun.client import Client
-from twinrun.failures import BREAKDOWNS, HUNG, Failure
-from twinrun.results import Role
+from twinrun.records.failures import BREAKDOWNS, HUNG, Failure
+from twinrun.records.results import Role
+from twinrun.records.targets import AUDIO_SUITES
+from twinrun.records.verdicts import Verdict
 from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import Baseline, Reusable
@@ -18,8 +19,7 @@ from twinrun.runs.preparation import Prepared
 from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
-from twinrun.targets import AUDIO_SUITES
-from twinrun.verdicts import Verdict
+from twinrun.suites.client import Client
 
 
 @dataclass(frozen=True)

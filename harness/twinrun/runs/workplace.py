@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from twinrun.gpus import Gpu
-from twinrun.results import NoiseFloor, Role
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import NoiseFloor, Role
 from twinrun.runs.journal import Entry
 from twinrun.runs.stopwatch import Stopwatch
 from twinrun.statistics import Rule

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from twinrun.checkpoints import Checkpoint
-from twinrun.companions import Companion
-from twinrun.gpus import Gpu
-from twinrun.inspection import Inspection
+from twinrun.checkpoints.companions import Companion
+from twinrun.checkpoints.folders import Checkpoint
+from twinrun.checkpoints.inspection import Inspection
+from twinrun.records.gpus import Gpu
 
 Files = Mapping[str, bytes | None]
 """By path from the top-level package down. None stands for no file."""

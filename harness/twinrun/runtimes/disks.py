@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinrun import local
-from twinrun.checkpoints import Checkpoint, checkpoint_folder, fetch_checkpoint, is_folder_name
-from twinrun.companions import Companion
-from twinrun.inspection import Inspection, inspect_checkpoint
-from twinrun.local.checkpoints import local_checkpoint
-from twinrun.nodes import LOCAL, Node
+from twinrun.checkpoints.companions import Companion
+from twinrun.checkpoints.fetching import fetch_checkpoint
+from twinrun.checkpoints.folders import Checkpoint, checkpoint_folder, is_folder_name
+from twinrun.checkpoints.inspection import Inspection, inspect_checkpoint
+from twinrun.checkpoints.local import local_checkpoint
+from twinrun.files.text import typed_path
 from twinrun.runtimes.base import Build
-from twinrun.text import typed_path
+from twinrun.runtimes.docker.nodes import LOCAL, Node
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class LocalDisk:
         return fetch_checkpoint(model, revision, self.say)
 
     def companion(self, wanted: Companion, build: Build) -> Checkpoint:
-        from twinrun import hub
+        from twinrun.checkpoints import hub
 
         return hub.fetch(wanted.name, wanted.revision, self.say, wanted.part)
 

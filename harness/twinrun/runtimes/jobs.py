@@ -17,7 +17,7 @@ LAYER = "layer.tar"
 
 _INSIDE = Path(__file__).parent / "inside"
 _CHANNELS = "channels.py"
-_SHARED = ("__init__.py", "checkpoints.py", "errors.py", "hub.py", "text.py")
+_SHARED = ("checkpoints/folders.py", "checkpoints/hub.py", "errors.py", "files/text.py")
 # With vLLM's own limit, they would end a start after ten minutes or less, whatever twinrun allows.
 _OMNI_START_LIMITS = ("--init-timeout", "--stage-init-timeout")
 
@@ -60,7 +60,9 @@ def relay_command(port: int) -> list[str]:
 
 def errand(do: str, given: Mapping[str, object]) -> Job:
     shared = {f"twinrun/{name}": (_INSIDE.parents[1] / name).read_bytes() for name in _SHARED}
-    return {**_job(do=do, **given), **shared, AGENT: (_INSIDE / "errands.py").read_bytes()}
+    # Empty, since the real ones import what a node lacks.
+    packages = {str(Path(name).with_name("__init__.py")): b"" for name in shared}
+    return {**_job(do=do, **given), **shared, **packages, AGENT: (_INSIDE / "queries.py").read_bytes()}
 
 
 def read_events(data: bytes) -> list[Event]:

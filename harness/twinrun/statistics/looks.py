@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from twinrun.deltas import Delta, Metric
+from twinrun.records.deltas import Delta, Metric
+from twinrun.records.verdicts import Verdict
 from twinrun.statistics import bounded, unbounded
 from twinrun.statistics.pairs import Pairs, Passes, in_order
 from twinrun.statistics.rule import Rule
-from twinrun.verdicts import Verdict
 
 POWER = 0.8
 TOO_LOW = "Stock scores too little to lose the margin."

@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrun.deltas import Metric
+from twinrun.records.deltas import Metric
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
-from twinrun.values import Value
+from twinrun.records.values import Value
 
 
 class Rule(Value):

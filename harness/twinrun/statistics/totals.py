@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from scipy import special
 
-from twinrun.deltas import Delta, Metric
+from twinrun.records.deltas import Delta, Metric
+from twinrun.records.verdicts import Verdict
 from twinrun.statistics.looks import POWER, TOO_LOW
 from twinrun.statistics.rule import Rule
-from twinrun.verdicts import Verdict
 
 
 @dataclass(frozen=True)

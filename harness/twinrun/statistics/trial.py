@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.deltas import Delta, Metric
-from twinrun.samples import Side
+from twinrun.records.deltas import Delta, Metric
+from twinrun.records.samples import Side
+from twinrun.records.verdicts import Verdict
 from twinrun.statistics import likeness
 from twinrun.statistics.looks import Look, look_at
 from twinrun.statistics.pairs import Floats, Pairs, Passes, in_order
 from twinrun.statistics.rule import Rule
-from twinrun.verdicts import Verdict
 
 _SIDES: tuple[Side, Side] = ("before", "after")
 # Early looks are for clear cases. The last one keeps the rest of alpha, and so nearly all the power.

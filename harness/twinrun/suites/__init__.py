@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from twinrun.errors import BadInput
+from twinrun.records.targets import SuiteSpec
+from twinrun.records.values import repeated
 from twinrun.suites.asking import allow_open_files
 from twinrun.suites.base import Suite
 from twinrun.suites.gsm8k import gsm8k_available
-from twinrun.suites.loads import Loads
-from twinrun.targets import SuiteSpec
-from twinrun.values import repeated
+from twinrun.suites.loads.suite import Loads
 
 if TYPE_CHECKING:
     from twinrun.runs.workplace import Workplace
@@ -43,7 +43,7 @@ def require_suite(spec: SuiteSpec) -> None:
     if spec.name in ("loads", "probe", "logprobs", "speech", "transcription", "gsm8k"):
         return
     with _ONE_AT_A_TIME:
-        from twinrun.suites import catalog
+        from twinrun.suites.tasks import catalog
 
         with catalog.preparing(spec):
             catalog.find(spec.name)
@@ -55,20 +55,20 @@ def _build(spec: SuiteSpec, workplace: "Workplace", say: Callable[[str], None], 
     if spec.name == "probe":
         raise BadInput("A probe asks no server, so it cannot run among other suites.")
     if spec.name == "logprobs":
-        from twinrun.suites.logprobs import logprob_suites
+        from twinrun.suites.logprobs.suite import logprob_suites
 
         return logprob_suites(spec, workplace.gsm8k_dir, on_gpus=on_gpus)
     if spec.name == "speech":
-        from twinrun.suites.speech import Speech
+        from twinrun.suites.audio.speech import Speech
 
         return [Speech(spec, workplace, say)]
     if spec.name == "transcription":
-        from twinrun.suites.transcription import Transcription
+        from twinrun.suites.audio.transcription import Transcription
 
         return [Transcription(spec, workplace, say)]
     say(f"Preparing the questions of {spec.name}")
     with _ONE_AT_A_TIME:
         # Importing lm-eval takes seconds.
-        from twinrun.suites.tasks import TaskSuite
+        from twinrun.suites.tasks.suite import TaskSuite
 
         return [TaskSuite(spec, workplace.gsm8k_dir, on_gpus=on_gpus)]

@@ -5,12 +5,12 @@ from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
-from twinrun.client import Client
-from twinrun.collapse import Damage
-from twinrun.deltas import Metric
-from twinrun.failures import Failure
-from twinrun.samples import Sample
-from twinrun.targets import SuiteSpec
+from twinrun.records.deltas import Metric
+from twinrun.records.failures import Failure
+from twinrun.records.samples import Sample
+from twinrun.records.targets import SuiteSpec
+from twinrun.suites.client import Client
+from twinrun.suites.collapse import Damage
 
 
 class Suite(Protocol):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from twinrun.errors import BadInput, Unreachable
-from twinrun.text import MIB, read_text, typed_path
+from twinrun.files.text import MIB, read_text, typed_path
 
 REPOSITORY = "openai/gsm8k"
 _HUB_FILES = {split: f"main/{split}-00000-of-00001.parquet" for split in ("train", "test")}

@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 from sqlalchemy.exc import InterfaceError, OperationalError
 from starlette.exceptions import HTTPException
 
-from twinrun.documents import explain_problems
 from twinrun.errors import TwinrunError
-from twinrun.text import printable
+from twinrun.files.text import printable
+from twinrun.records.documents import explain_problems
 from twinrun_service.api import bisections, evidence, health, history, runs, setup
 from twinrun_service.api.guard import Guard, is_page
 from twinrun_service.api.sessions import Sessions

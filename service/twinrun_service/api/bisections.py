@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from twinrun.bisection import Bisection
-from twinrun.values import Value
+from twinrun.records.values import Value
+from twinrun.runs.bisection import Bisection
 from twinrun_service import bisecting
 from twinrun_service.admission import admit, admit_image
 from twinrun_service.api.shapes import NEEDS_TOKEN, NOT_ACCEPTED, Key, Limit, Service, refusals

@@ -8,9 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
-from twinrun.results import Role
-from twinrun.text import MIB
-from twinrun.values import Value
+from twinrun.files.text import MIB
+from twinrun.records.results import Role
+from twinrun.records.values import Value
 from twinrun_service.answers import Answers, Change, answers, find_suite, questions
 from twinrun_service.api.shapes import Limit, Offset, Service, not_json
 from twinrun_service.errors import NotFound

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twinrun.text import MIB
+from twinrun.files.text import MIB
 from twinrun_service.api.sessions import COOKIE, Sessions
 from twinrun_service.settings import Settings
 

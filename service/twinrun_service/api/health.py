@@ -10,8 +10,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from twinrun.values import Value
-from twinrun.verdicts import Verdict
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
 from twinrun_service.api.shapes import Service, not_json
 from twinrun_service.nightly.notices import deliveries
 from twinrun_service.queue import Queue

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from twinrun.values import Value
+from twinrun.records.values import Value
 from twinrun_service.api.shapes import Moment, Service, not_json
 from twinrun_service.store.runs import RunFilter
 from twinrun_service.store.trends import Point, points

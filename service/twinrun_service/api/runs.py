@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from twinrun.deltas import Delta
-from twinrun.results import RunResult, RunSummary, Status
-from twinrun.values import Value
-from twinrun.verdicts import Verdict
+from twinrun.records.deltas import Delta
+from twinrun.records.results import RunResult, RunSummary, Status
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
 from twinrun_service.admission import admit
 from twinrun_service.answers import comment
 from twinrun_service.api.shapes import (

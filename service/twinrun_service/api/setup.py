@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from twinrun.errors import BadInput
-from twinrun.fixes import load_fix
-from twinrun.targets import Hardware
-from twinrun.values import Value
+from twinrun.fixes.folders import load_fix
+from twinrun.records.targets import Hardware
+from twinrun.records.values import Value
 from twinrun_service.api.shapes import NEEDS_TOKEN, Limit, Moment, Service, refusals
 from twinrun_service.catalog import fix_folder, fix_folders
 from twinrun_service.nightly.findings import Night, Shift

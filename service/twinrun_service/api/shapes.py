@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
 from twinrun.errors import BadInput, TwinrunError
-from twinrun.values import Value
+from twinrun.records.values import Value
 from twinrun_service.errors import Conflict, Forbidden, NotFound, QueueFull
 from twinrun_service.queue import Queue
 

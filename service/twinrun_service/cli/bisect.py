@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text
+from twinrun.files.text import MIB, read_text
 from twinrun_service.cli.options import WHAT, Shared, option, split_at_dashes, with_shared_options
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
 
@@ -28,7 +28,7 @@ def bisect(
     **options: Any,
 ) -> None:
     """Find the first image that is worse than the one before. Exits 3 unless it finds one."""
-    from twinrun.documents import validate
+    from twinrun.records.documents import validate
     from twinrun.reports import terminal
     from twinrun_service.cli.progress import console_progress
     from twinrun_service.orders import BisectOrder

@@ -30,7 +30,7 @@ def compare(
 ) -> None:
     """Give a verdict on two outputs of `lm_eval --log_samples`."""
     from twinrun.compare import compare as compare_outputs
-    from twinrun.documents import validate
+    from twinrun.records.documents import validate
     from twinrun.reports import markdown as markdown_report
     from twinrun.reports import terminal
     from twinrun.statistics import Rule

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import TwinrunError
-from twinrun.verdicts import Verdict
+from twinrun.records.verdicts import Verdict
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 from twinrun_service.cli.serve import DEFAULT_PORT
 
@@ -60,8 +60,8 @@ def demo(
 
 
 def _scenes(settings: "Settings", *, audio: bool) -> list["Scene"]:
-    from twinrun.listening.extra import require_audio_extra
     from twinrun.suites import gsm8k_available
+    from twinrun.suites.audio.listening.extra import require_audio_extra
     from twinrun_service.demo import audio_scenes, scenes
 
     if audio:
@@ -73,7 +73,7 @@ def _scenes(settings: "Settings", *, audio: bool) -> list["Scene"]:
 
 
 def _with_a_runtime(settings: "Settings") -> "Settings":
-    from twinrun.runtimes.engines import connect
+    from twinrun.runtimes.docker.engines import connect
 
     if settings.runtime == "docker":
         try:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import MIB, read_text
+from twinrun.files.text import MIB, read_text
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
 
 _MAX_BYTES = 256 * MIB

@@ -4,7 +4,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from twinrun.text import printable
+from twinrun.files.text import printable
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import typed_path
+from twinrun.files.text import typed_path
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ def track(
     json: JsonFlag = False,
 ) -> None:
     """Say for each published release whether the patch applies, is already applied or has drifted."""
+    from twinrun.fixes.releases import release_name, release_source
     from twinrun.patches import apply_to_folder
-    from twinrun.releases import release_name, release_source
     from twinrun_service.settings import load_settings
 
     patch = _load_patch(fix)
@@ -91,8 +91,8 @@ def new(
     ] = None,
 ) -> None:
     """Start a fix from a diff or a pull request."""
-    from twinrun.drafts import draft_from_files, draft_from_pull_request, write_draft
-    from twinrun.pull_requests import commit_image, fetch_pull_request
+    from twinrun.fixes.drafts import draft_from_files, draft_from_pull_request, write_draft
+    from twinrun.github.pull_requests import commit_image, fetch_pull_request
     from twinrun_service.settings import load_settings
 
     if bool(patch) == bool(pr):
@@ -118,7 +118,7 @@ def new(
 
 
 def _load_patch(reference: str) -> "Patch":
-    from twinrun.fixes import FIX_FILE, load_fix
+    from twinrun.fixes.folders import FIX_FILE, load_fix
     from twinrun.patches import read_patch
 
     path = typed_path(reference)

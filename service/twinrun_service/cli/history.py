@@ -9,7 +9,7 @@ from twinrun.errors import BadInput
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stderr, stdout
 
 if TYPE_CHECKING:
-    from twinrun.results import RunResult
+    from twinrun.records.results import RunResult
     from twinrun_service.settings import Settings
     from twinrun_service.store import Store
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import typed_path
+from twinrun.files.text import typed_path
 from twinrun_service.cli.output import JsonFlag, print_json, print_text, stderr
 
 
@@ -20,7 +20,7 @@ def import_targets(
     json: JsonFlag = False,
 ) -> None:
     """Turn vLLM's accuracy test files and perf-eval workloads into targets."""
-    from twinrun.importing import as_json, as_yaml, import_paths
+    from twinrun.fixes.importing import as_json, as_yaml, import_paths
     from twinrun.reports.phrases import printable
 
     result = import_paths([typed_path(path) for path in paths])

@@ -21,8 +21,9 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Check an NVFP4 checkpoint's tensors with no GPU. Exits 1 on problems."""
-    from twinrun.checkpoints import checkpoint_folder, fetch_checkpoint, is_folder_name
-    from twinrun.inspection import inspect_checkpoint
+    from twinrun.checkpoints.fetching import fetch_checkpoint
+    from twinrun.checkpoints.folders import checkpoint_folder, is_folder_name
+    from twinrun.checkpoints.inspection import inspect_checkpoint
 
     # Fetching a folder would read all of its weights, to hash them.
     if is_folder_name(checkpoint):

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
-from twinrun.text import read_prose
+from twinrun.files.text import read_prose
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 
 if TYPE_CHECKING:
-    from twinrun.listening import Listening
+    from twinrun.suites.audio.listening import Listening
 
 
 def listen(
@@ -25,8 +25,8 @@ def listen(
     as_json: JsonFlag = False,
 ) -> None:
     """Say at which second a clip of speech goes bad, and how. Exits 1 on faults."""
-    from twinrun import listening
-    from twinrun.listening.words import units_of
+    from twinrun.suites.audio import listening
+    from twinrun.suites.audio.listening.words import units_of
     from twinrun_service.settings import load_settings
 
     settings = load_settings()

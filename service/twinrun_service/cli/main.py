@@ -6,8 +6,8 @@ import sys
 import typer
 
 from twinrun.errors import BadInput, TwinrunError
+from twinrun.files.text import printable
 from twinrun.runtimes.interrupts import interrupt_on_signals
-from twinrun.text import printable
 from twinrun_service.cli import fix
 from twinrun_service.cli.bisect import bisect
 from twinrun_service.cli.compare import compare

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.table import Column
 
-from twinrun.text import printable
+from twinrun.files.text import printable
 from twinrun_service.cli.output import stderr
 
 

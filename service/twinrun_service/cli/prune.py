@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from twinrun.text import printable
+from twinrun.files.text import printable
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
 
 Days = Annotated[float | None, typer.Option(help="In place of the setting.", metavar="N", show_default=False)]

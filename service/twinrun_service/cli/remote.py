@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from twinrun.bisection import Bisection
 from twinrun.errors import BadInput, TwinrunError, Unreachable
+from twinrun.records.results import RunResult
 from twinrun.reports import terminal
-from twinrun.results import RunResult
+from twinrun.runs.bisection import Bisection
 from twinrun.runs.workplace import Progress
 from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.cli.output import print_json, print_text, stdout

@@ -42,7 +42,7 @@ def run(
     **options: Any,
 ) -> None:
     """Ask a stock and a changed vLLM the same questions, and store the verdict."""
-    from twinrun.documents import validate
+    from twinrun.records.documents import validate
     from twinrun.runs.request import Protocol, Request
     from twinrun_service.orders import Order, RuleOptions, Submission
     from twinrun_service.settings import load_settings

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from twinrun.records.verdicts import Verdict
 from twinrun.runs.request import Request
-from twinrun.verdicts import Verdict
 
 _FIX = "qwen3-omni-lm-head-prefix"
 

@@ -7,9 +7,10 @@ from contextlib import closing
 from sqlalchemy import Engine
 
 from twinrun.errors import NodeFault
-from twinrun.gpus import Gpu, find_gpus
-from twinrun.nodes import Node
-from twinrun.runtimes.docker import DockerRuntime
+from twinrun.records.gpus import Gpu
+from twinrun.runtimes.docker.nodes import Node
+from twinrun.runtimes.docker.runtime import DockerRuntime
+from twinrun.runtimes.gpus import find_gpus
 from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
 from twinrun_service.store.fleet import Fleet

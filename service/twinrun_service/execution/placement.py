@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from twinrun.errors import Inconclusive, NodeFault, NodeUnfit, Unreachable
-from twinrun.gpus import Gpu
-from twinrun.nodes import LOCAL, Node
-from twinrun.results import TargetResult
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import TargetResult
 from twinrun.runs.plan import Plan, TargetPlan
 from twinrun.runs.preparation import Prepared, Preparer, Unprepared, gpus_wanted, place
 from twinrun.runs.runner import Runner, not_run, open_runtime
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes.base import Runtime
+from twinrun.runtimes.docker.nodes import LOCAL, Node
 from twinrun_service.execution.presence import Presence
 from twinrun_service.execution.seats import Seat
 from twinrun_service.execution.sweeping import sweep

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from twinrun.errors import NodeFault, NodeUnfit
-from twinrun.gpus import Gpu
-from twinrun.nodes import Node
-from twinrun.results import Role
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import Role
 from twinrun.runs.plan import TargetPlan
 from twinrun.runs.preparation import Prepared, gpus_wanted, place
 from twinrun.runtimes.base import Runtime
+from twinrun.runtimes.docker.nodes import Node
 from twinrun.suites.base import ScoredLater
 from twinrun_service.execution.sweeping import sweep
 from twinrun_service.store.claims import Claim

@@ -1,7 +1,7 @@
 """Remove the containers of processes that have lost their run, and only then free their GPUs."""
 
-from twinrun.nodes import Node
-from twinrun.runtimes.containers import containers_on, remove_container
+from twinrun.runtimes.docker.containers import containers_on, remove_container
+from twinrun.runtimes.docker.nodes import Node
 from twinrun_service.store.fleet import Fleet
 
 

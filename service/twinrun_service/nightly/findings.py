@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from twinrun.results import RunResult
-from twinrun.values import Value
-from twinrun.verdicts import Verdict
+from twinrun.records.results import RunResult
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
 
 Against = Literal["stock", "last_good", "release"]
 Finding = Literal[

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from twinrun.errors import BadInput, NodeFault, TwinrunError
+from twinrun.records.targets import Override
+from twinrun.records.verdicts import Verdict
 from twinrun.redaction import hidden
 from twinrun.runs.request import Request
-from twinrun.runtimes.images import resolve_image
-from twinrun.targets import Override
-from twinrun.verdicts import Verdict
+from twinrun.runtimes.docker.images import resolve_image
 from twinrun_service.errors import Conflict, NotFound
 from twinrun_service.jobs import new_id
 from twinrun_service.nightly.findings import (

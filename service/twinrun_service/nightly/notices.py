@@ -11,7 +11,7 @@ import httpx2
 from sqlalchemy import Engine, select, update
 
 from twinrun.errors import Unreachable
-from twinrun.text import printable
+from twinrun.files.text import printable
 from twinrun_service.nightly.findings import Check, Night
 from twinrun_service.nightly.troubles import Trouble
 from twinrun_service.settings import Settings

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from twinrun.targets import Name, Text
-from twinrun.values import Value, repeated
+from twinrun.records.targets import Name, Text
+from twinrun.records.values import Value, repeated
 from twinrun_service.orders import Serving
 
 

@@ -6,10 +6,10 @@ from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
-from twinrun.listening import Listening
-from twinrun.results import RunResult, SuiteResult, TargetResult
-from twinrun.samples import Sample
-from twinrun.targets import AUDIO_SUITES as AUDIO_SUITES
+from twinrun.records.results import RunResult, SuiteResult, TargetResult
+from twinrun.records.samples import Sample
+from twinrun.records.targets import AUDIO_SUITES as AUDIO_SUITES
+from twinrun.suites.audio.listening import Listening
 from twinrun_service.answers import answers, find_suite
 from twinrun_service.api.evidence import artifact
 from twinrun_service.api.shapes import Service

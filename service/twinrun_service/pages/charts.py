@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from twinrun.deltas import Delta
+from twinrun.records.deltas import Delta
 from twinrun_service.pages import wording
 
 HEIGHT = 160  # Pixels.

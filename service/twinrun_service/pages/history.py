@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
-from twinrun.documents import validate
-from twinrun.results import RunSummary
+from twinrun.records.documents import validate
+from twinrun.records.results import RunSummary
 from twinrun_service.api.guard import FORMS
 from twinrun_service.api.setup import Acceptance, accept
 from twinrun_service.api.shapes import Service

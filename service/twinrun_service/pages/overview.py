@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Request, Response
 
-from twinrun.verdicts import Verdict
+from twinrun.records.verdicts import Verdict
 from twinrun_service.api.setup import list_nodes
 from twinrun_service.api.shapes import Service
 from twinrun_service.nightly.findings import reason_of

@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, cast
 
-from twinrun.deltas import Delta
+from twinrun.records.deltas import Delta
+from twinrun.records.results import SuiteResult, TargetResult
+from twinrun.records.samples import Sample
 from twinrun.reports import phrases
-from twinrun.results import SuiteResult, TargetResult
-from twinrun.samples import Sample
 from twinrun_service.answers import Answers
 from twinrun_service.pages.charts import Chart
 from twinrun_service.pages.positions import token_gaps

@@ -3,8 +3,8 @@
 from statistics import fmean
 from typing import Any, cast
 
-from twinrun.results import SuiteResult
-from twinrun.samples import Sample
+from twinrun.records.results import SuiteResult
+from twinrun.records.samples import Sample
 from twinrun_service.pages.charts import Chart, Dot, Line, Mark, Scale, Tick, clock_ticks, share, slot
 from twinrun_service.pages.wording import clock
 

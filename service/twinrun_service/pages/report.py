@@ -7,9 +7,9 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from twinrun.listening import NotAudio
-from twinrun.results import RunResult
-from twinrun.text import MIB
+from twinrun.files.text import MIB
+from twinrun.records.results import RunResult
+from twinrun.suites.audio.listening import NotAudio
 from twinrun_service.answers import answers, comment
 from twinrun_service.api.evidence import AUDIO_TYPES
 from twinrun_service.pages.audio import AUDIO_SUITES, clips_of, hearing_of

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 
+from twinrun.records.results import RunResult, TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.results import RunResult, TargetResult
-from twinrun.verdicts import Verdict
 from twinrun_service.answers import comment
 from twinrun_service.api.runs import list_runs
 from twinrun_service.api.shapes import Service

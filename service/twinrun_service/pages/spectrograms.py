@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from twinrun.errors import BadInput
-from twinrun.listening.audio import read_audio
-from twinrun.listening.extra import require_audio_extra
+from twinrun.suites.audio.listening.audio import read_audio
+from twinrun.suites.audio.listening.extra import require_audio_extra
 
 _COLUMNS, _FRAME, _FRAMES_A_COLUMN = 1100, 256, 8
 # Below full scale. It is the same for every clip, so that two arms can be compared by eye.

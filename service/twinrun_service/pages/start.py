@@ -7,8 +7,8 @@ from typing import Literal, get_args
 
 from fastapi import APIRouter, Request, Response
 
-from twinrun.documents import validate
 from twinrun.errors import BadInput, TwinrunError
+from twinrun.records.documents import validate
 from twinrun_service.api import runs
 from twinrun_service.api.guard import FORMS
 from twinrun_service.api.shapes import Service, status_of

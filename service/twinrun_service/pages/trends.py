@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from twinrun.deltas import Delta
+from twinrun.records.deltas import Delta
+from twinrun.records.results import RunSummary, SuiteResult, TargetResult
 from twinrun.reports import phrases
-from twinrun.results import RunSummary, SuiteResult, TargetResult
 from twinrun_service.nightly.findings import Shift
 from twinrun_service.pages import links
 from twinrun_service.pages.charts import Chart, Dot, Line, Mark, Scale, Tick, share, slot, stretches

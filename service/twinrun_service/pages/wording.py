@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from twinrun.records.results import RunResult, RunSummary, TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun.reports.phrases import duration as duration
-from twinrun.results import RunResult, RunSummary, TargetResult
-from twinrun.verdicts import Verdict
 from twinrun_service.nightly.findings import Finding
 
 Tone = Literal["good", "bad", "unsure", "note", "same", "idle", "busy"]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, insert, select
 
 from twinrun import redaction
-from twinrun.results import NoiseFloor
+from twinrun.records.results import NoiseFloor
+from twinrun.records.samples import Sample
 from twinrun.runs.journal import Entry, Step
-from twinrun.samples import Sample
 from twinrun_service.store import tables
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.rows import row_of, upsert

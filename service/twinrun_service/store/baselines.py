@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, func, insert, select
 
-from twinrun.results import Reuse, Role, TargetResult
+from twinrun.records.results import Reuse, Role, TargetResult
 from twinrun.runs.baselines import Baseline
 from twinrun.runs.journal import Account, Asked, Entry, Step
 from twinrun_service.store import tables

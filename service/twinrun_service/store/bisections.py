@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, Engine, RowMapping, func, insert, select, update
 
-from twinrun.bisection import Bisection
+from twinrun.runs.bisection import Bisection
 from twinrun_service.errors import NotFound
 from twinrun_service.orders import BisectOrder
 from twinrun_service.store import tables

@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, delete, func, insert, or_, select, update
 
-from twinrun.results import Problem, RunResult, TargetResult, TimeSpent
-from twinrun.values import Value
-from twinrun.verdicts import Verdict, overall
+from twinrun.records.results import Problem, RunResult, TargetResult, TimeSpent
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict, overall
 from twinrun_service.errors import Superseded
 from twinrun_service.store import tables
 from twinrun_service.store.baselines import add_baselines

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Engine, ScalarSelect, Select, select
 
-from twinrun.results import RunResult, RunSummary, TargetResult
-from twinrun.verdicts import Verdict
+from twinrun.records.results import RunResult, RunSummary, TargetResult
+from twinrun.records.verdicts import Verdict
 from twinrun_service.store import tables
 from twinrun_service.store.claims import OPEN
 from twinrun_service.store.rows import fields_of

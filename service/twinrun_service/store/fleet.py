@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import Engine, delete, insert, select
 from sqlalchemy.exc import IntegrityError
 
-from twinrun.gpus import Gpu
-from twinrun.text import printable
-from twinrun.values import Value
+from twinrun.files.text import printable
+from twinrun.records.gpus import Gpu
+from twinrun.records.values import Value
 from twinrun_service.store import tables
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.rows import now, upsert

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, Engine, insert, select, update
 
-from twinrun.values import Value
+from twinrun.records.values import Value
 from twinrun_service.nightly.findings import Night, Shift
 from twinrun_service.nightly.schedules import Schedule
 from twinrun_service.store import tables

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, Engine, delete, func, select, text, update
 
-from twinrun.results import Kept
+from twinrun.records.results import Kept
 from twinrun_service.store import tables
 from twinrun_service.store.claims import OPEN
 from twinrun_service.store.rows import now

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, Table, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from twinrun.values import Value
+from twinrun.records.values import Value
 
 
 def row_of(table: Table, value: Value, without: set[str] | None = None) -> dict[str, Any]:

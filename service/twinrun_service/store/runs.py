@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, RowMapping, Table, func, select, tuple_
 
 from twinrun.errors import BadInput
-from twinrun.results import Role, RunResult, RunSummary, Status, TargetResult
-from twinrun.samples import Sample
-from twinrun.spool import Spool
-from twinrun.values import Value
-from twinrun.verdicts import Verdict
+from twinrun.files.spool import Spool
+from twinrun.records.results import Role, RunResult, RunSummary, Status, TargetResult
+from twinrun.records.samples import Sample
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
 from twinrun_service.errors import NotFound
 from twinrun_service.store import tables
 from twinrun_service.store.rows import fields_of

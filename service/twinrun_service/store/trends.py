@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sqlalchemy import Engine, func, select
 
-from twinrun.values import Value
-from twinrun.verdicts import Verdict
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
 from twinrun_service.store import tables
 from twinrun_service.store.runs import RunFilter, conditions
 

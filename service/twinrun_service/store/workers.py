@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, Engine, delete, func, select, update
 
-from twinrun.results import Problem
+from twinrun.records.results import Problem
 from twinrun_service.store import lifelines, tables
 from twinrun_service.store.claims import UNCLAIMED, close
 from twinrun_service.store.rows import now, upsert

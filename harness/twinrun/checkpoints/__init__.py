@@ -1,0 +1,1 @@
+"""Find a checkpoint's files, name exactly which they are, and check them."""

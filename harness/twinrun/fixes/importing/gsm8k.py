@@ -1,0 +1,61 @@
+"""The files in vLLM's `tests/evals/gsm8k/configs`, whose runner has a GSM8K script of its own."""
+
+from twinrun.fixes.importing import serving
+from twinrun.fixes.importing.sections import (
+    CONCURRENCY,
+    COUNT,
+    FLAG,
+    NUMBER,
+    POSITIVE,
+    REQUEST_TIMEOUT,
+    START_TIMEOUT,
+    Section,
+)
+from twinrun.fixes.importing.tasks import question_limit
+
+_REASONS = {
+    "accuracy_threshold": "vLLM's own script measured it, with other prompts and scoring than lm-eval's, "
+    "so it is no floor here.",
+    "tolerance": "It belongs to `accuracy_threshold`, which is no floor here.",
+    "gen_prefix": "lm-eval's prompt has no such prefix. If it turns thinking off, set `chat: true` and "
+    "`thinking: false`.",
+    "seed": "twinrun asks with lm-eval's seed.",
+    "min_acceptance_length": "twinrun does not measure how many draft tokens are accepted.",
+    "startup_max_wait_seconds": START_TIMEOUT,
+    "request_timeout_seconds": REQUEST_TIMEOUT,
+    "rocm_request_timeout_seconds": REQUEST_TIMEOUT,
+}
+
+
+def recognizes(file: Section) -> bool:
+    return "accuracy_threshold" in file or "num_questions" in file or "server_args" in file
+
+
+def target(file: Section) -> dict[str, object]:
+    model = serving.checkpoint(file, "model_name")
+    args, revision = serving.arguments(file, "server_args")
+    # The runner always adds it, so files whose checkpoints need it do not say so.
+    if "--trust-remote-code" not in args:
+        args.append("--trust-remote-code")
+    env = serving.environment(file.section("env"))
+    if wait := file.take("startup_max_wait_seconds", NUMBER):
+        env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(int(wait))
+    if file.take("temperature", NUMBER):
+        file.leave("temperature", "twinrun asks GSM8K at temperature 0.")
+    file.leave_all(_REASONS)
+    return dict(model=model, revision=revision, args=args, env=env, suites=[_suite(file)])
+
+
+def _suite(file: Section) -> dict[str, object]:
+    shots = file.take("num_fewshot", COUNT)
+    return dict(
+        name="gsm8k",
+        limit=question_limit("gsm8k", file.take("num_questions", POSITIVE)),
+        shots=shots,
+        # The script shows every question the same first examples, and scores an answer's last number.
+        fixed_shots=shots != 0,
+        metric="exact_match,flexible-extract",
+        chat=file.take("use_chat_completions", FLAG),
+        max_tokens=file.take("max_tokens", POSITIVE),
+        concurrency=file.take("max_concurrency", CONCURRENCY),
+    )

@@ -1,0 +1,1 @@
+"""Pull requests and commits, from GitHub's API."""

@@ -1,7 +1,0 @@
-"""Targets from the configuration files of other test runners."""
-
-from twinrun.importing.files import Import, import_paths, import_text
-from twinrun.importing.listing import as_json, as_yaml
-from twinrun.importing.sections import Imported, LeftOut
-
-__all__ = ["Import", "Imported", "LeftOut", "as_json", "as_yaml", "import_paths", "import_text"]

@@ -1,6 +1,0 @@
-"""Check an NVFP4 checkpoint from its headers and scales, with no GPU and without reading its weights."""
-
-from twinrun.inspection.checks import inspect_checkpoint
-from twinrun.inspection.findings import Finding, Inspection
-
-__all__ = ["Finding", "Inspection", "inspect_checkpoint"]

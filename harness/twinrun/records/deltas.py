@@ -1,0 +1,68 @@
+"""One metric on both arms, paired by question."""
+
+import math
+
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
+
+
+class Metric(Value):
+    name: str
+    primary: bool = False
+    higher_is_better: bool = True
+    tolerance: float | None = None
+    """None for a score between 0 and 1. For an unbounded metric, the change that rounding can explain."""
+    unit: str = "nats"
+    """Of a metric with a tolerance."""
+    margin: float | None = None
+    """Replaces the run's, for a score that too few questions measure to rule out so small a loss."""
+
+
+class Delta(Value):
+    suite: str
+    metric: str
+    primary: bool
+    before: float
+    after: float
+    delta: float
+    """After minus before."""
+    low: float | None
+    high: float | None
+    """The interval of `delta`. None where the data cannot bound it."""
+    p_value: float | None
+    """One-sided, in the direction of `delta`."""
+    n: int
+    worse: int | None
+    better: int | None
+    """Questions. None when the scores were not paired."""
+    verdict: Verdict
+    higher_is_better: bool = True
+    unit: str = "fraction"
+    margin: float | None = None
+    confidence: float | None = None
+    """The one-sided level of each of `low` and `high`."""
+    passes_before: int = 1
+    passes_after: int = 1
+    missing: int = 0
+    """Questions that an arm never answered. They are not among `n`."""
+    informational: bool = False
+    """Shown, but decides nothing."""
+    detectable: float | None = None
+    """The smallest loss that this comparison would catch 80% of the time."""
+    note: str | None = None
+    """Why it is informational, or what would decide it."""
+
+    @property
+    def decides(self) -> bool:
+        return self.primary and not self.informational
+
+    @property
+    def loss(self) -> float:
+        return -self.delta if self.higher_is_better else self.delta
+
+    @property
+    def losses(self) -> tuple[float, float]:
+        """The least and the most that the interval allows."""
+        if self.low is None or self.high is None:
+            return -math.inf, math.inf
+        return (-self.high, -self.low) if self.higher_is_better else (self.low, self.high)

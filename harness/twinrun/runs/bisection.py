@@ -1,0 +1,247 @@
+"""Find the first bad image of a list: which to try next, and what each run shows. Nothing is started here.
+
+Every step is an ordinary run of the first image against another. The first step takes the last image, and
+what it finds is the fault. Any other image is good or bad only with regard to that fault.
+"""
+
+import math
+from datetime import datetime
+from itertools import pairwise
+from typing import Literal, Self
+
+from pydantic import Field
+
+from twinrun.records.deltas import Delta
+from twinrun.records.failures import DEATHS, Diagnosis, FailureKind
+from twinrun.records.results import RunResult, Status, TargetResult
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
+from twinrun.reports import phrases
+from twinrun.runs.judgement import fail_alike
+from twinrun.runs.preparation import ARMS_ARE_ALIKE
+
+# Where images have expired, all of a long list could be tried in vain.
+MAX_SKIPPED = 16
+
+Outcome = Literal["good", "bad", "undecided", "skipped"]
+Finding = Literal["found", "narrowed", "not_reproduced", "undecided", "error"]
+
+
+class Candidate(Value):
+    image: str
+    commit: str | None = None
+
+
+class Fault(Value):
+    """How the last image is bad: it fails, or else it loses on a metric."""
+
+    failure: FailureKind | None = None
+    diagnosis: Diagnosis | None = None
+    passes: int = 1
+    added: int = 0
+    """The passes and added questions of a suite that it took for the failure to show."""
+    delta: Delta | None = None
+
+    @property
+    def cleared_below(self) -> float | None:
+        """An image whose loss is surely less than this does not have the fault."""
+        return max(self.delta.losses[0], self.delta.loss / 2) if self.delta else None
+
+
+class Step(Value):
+    position: int
+    """In `candidates`, from 0."""
+    image: str
+    thorough: bool = False
+    """Whether it has a larger budget, since the usual one did not decide."""
+    run: str | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    starts: int = 0
+
+
+class Bisection(Value):
+    id: str
+    status: Status = "running"
+    created_at: datetime
+    finished_at: datetime | None = None
+    candidates: list[Candidate] = Field(min_length=2)
+    """The oldest first."""
+    steps: list[Step] = Field(default_factory=list)
+    fault: Fault | None = None
+    finding: Finding | None = None
+    reason: str | None = None
+    last_good: str | None = None
+    first_bad: str | None = None
+    """Set only when no other image can be the first."""
+    suspects: list[str] = Field(default_factory=list)
+    """The images of which one is the first bad one."""
+    commit_range: str | None = None
+    """From the last good image's commit to that of the first that is known to be bad."""
+    starts: int = 0
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.finding == "found" else Verdict.UNDECIDED.exit_code
+
+    @property
+    def usual_steps(self) -> int:
+        return 1 + math.ceil(math.log2(len(self.candidates) - 1))
+
+    def next_step(self) -> Step | None:
+        if not self.steps:
+            return self._step(len(self.candidates) - 1, thorough=False)
+        last = self.steps[-1]
+        if last.outcome is None:
+            return last
+        if last.outcome == "undecided" and not last.thorough:
+            return self._step(last.position, thorough=True)
+        passed_over = {step.position for step in self.steps if step.outcome in ("undecided", "skipped")}
+        if self.fault is None or len(passed_over) >= MAX_SKIPPED:
+            return None
+        good, bad = self._bounds()
+        # Images that cannot start come in rows, so the next is taken as far from them as can be.
+        walls = sorted({good, bad} | {position for position in passed_over if good < position < bad})
+        low, high = max(pairwise(walls), key=lambda gap: gap[1] - gap[0])
+        thorough = next(step.thorough for step in self.steps if step.outcome == "bad")
+        return self._step((low + high) // 2, thorough=thorough) if high - low > 1 else None
+
+    def with_step(self, step: Step) -> Self:
+        steps = [*(each for each in self.steps if each.outcome), step]
+        return self.model_copy(update={"steps": steps, "starts": sum(each.starts for each in steps)})
+
+    def with_problem(self, step: Step, message: str) -> Self:
+        """For a step that ended before any arm was started."""
+        alike = {"outcome": "good", "reason": "It is the first image under another name."}
+        found = alike if message == ARMS_ARE_ALIKE else {"outcome": "skipped", "reason": message}
+        return self.with_step(step.model_copy(update=found))
+
+    def with_run(self, step: Step, run: RunResult) -> Self:
+        step = step.model_copy(update={"run": run.id})
+        if not run.targets:
+            return self.with_problem(
+                step, run.problem.message if run.problem else f"The run was {run.status}."
+            )
+        [target] = run.targets
+        fault = self.fault or _fault_of(target)
+        outcome, reason = (
+            _compared(target, self.fault) if self.fault else (_first_outcome(target), target.reason)
+        )
+        starts = sum(arm.starts for _, arm in target.arms.by_role())
+        found = {"outcome": outcome, "reason": reason, "starts": starts}
+        candidates = list(self.candidates)
+        for position, arm in ((0, target.arms.before), (step.position, target.arms.after)):
+            candidates[position] = Candidate(
+                image=candidates[position].image, commit=candidates[position].commit or arm.commit
+            )
+        learned = self.model_copy(update={"fault": fault, "candidates": candidates})
+        return learned.with_step(step.model_copy(update=found))
+
+    def concluded(self, now: datetime) -> Self:
+        return self.model_copy(update={"status": "finished", "finished_at": now, **self._conclusion()})
+
+    def _conclusion(self) -> dict[str, object]:
+        if self.fault is None:
+            last = self.steps[-1]
+            finding, said = _WITHOUT_A_FAULT[last.outcome or "skipped"]
+            return {"finding": finding, "reason": f"{said} {last.reason}"}
+        good, bad = self._bounds()
+        first, last_image = self.candidates[good], self.candidates[bad]
+        suspects = [candidate.image for candidate in self.candidates[good + 1 : bad + 1]]
+        commits = f"{first.commit}..{last_image.commit}" if first.commit and last_image.commit else None
+        bounds: dict[str, object] = {"last_good": first.image, "suspects": suspects, "commit_range": commits}
+        if len(suspects) == 1:
+            reason = f"The first bad image is {last_image.image}."
+            return bounds | {"finding": "found", "reason": reason, "first_bad": last_image.image}
+        reason = (
+            f"The first bad image is one of {len(suspects)}, after {first.image} and up to "
+            f"{last_image.image}. Those between could not be judged."
+        )
+        return bounds | {"finding": "narrowed", "reason": reason}
+
+    def _bounds(self) -> tuple[int, int]:
+        good = max((step.position for step in self.steps if step.outcome == "good"), default=0)
+        return good, min(step.position for step in self.steps if step.outcome == "bad")
+
+    def _step(self, position: int, *, thorough: bool) -> Step:
+        return Step(position=position, image=self.candidates[position].image, thorough=thorough)
+
+
+_WITHOUT_A_FAULT: dict[str, tuple[Finding, str]] = {
+    "good": ("not_reproduced", "The last image is no worse than the first."),
+    "undecided": ("undecided", "It is not known whether the last image is worse than the first."),
+    "skipped": ("error", "The first and the last image could not be compared."),
+}
+
+
+def _first_outcome(target: TargetResult) -> Outcome:
+    if _fault_of(target):
+        return "bad"
+    if target.verdict is Verdict.ERROR or target.arms.before.failure:
+        return "skipped"
+    return "undecided" if target.verdict is Verdict.UNDECIDED else "good"
+
+
+def _fault_of(target: TargetResult) -> Fault | None:
+    if target.verdict is Verdict.BROKE:
+        after, (passes, added) = target.arms.after, _asked_of_after(target)
+        return Fault(failure=after.failure, diagnosis=after.diagnosis, passes=passes, added=added)
+    worse = [delta for delta in target.deltas if delta.decides and delta.verdict is Verdict.REGRESSED]
+    if target.verdict is Verdict.REGRESSED:
+        # The clearest of them takes the fewest questions to see again.
+        return Fault(delta=max(worse, key=lambda delta: delta.losses[0] / delta.loss))
+    return None
+
+
+def _compared(target: TargetResult, fault: Fault) -> tuple[Outcome, str]:
+    after = target.arms.after
+    if target.verdict is Verdict.ERROR or target.arms.before.failure:
+        return "skipped", target.reason
+    if after.failure:
+        if after.failure in DEATHS:
+            alike = fault.failure in DEATHS and fail_alike(after.diagnosis, fault.diagnosis)
+        else:
+            alike = after.failure == fault.failure
+        line = after.diagnosis.line if after.diagnosis else after.failure
+        return ("bad", f"It fails too: {line}") if alike else ("skipped", f"It fails in another way: {line}")
+    if fault.delta is None:
+        return _without_the_failure(target, fault)
+    return _by_its_loss(target, fault.delta, fault.cleared_below or 0)
+
+
+def _without_the_failure(target: TargetResult, fault: Fault) -> tuple[Outcome, str]:
+    causes = {a.diagnosis.cause for a in target.arms.after.attempts if a.diagnosis and not a.superseded}
+    if causes - {"infrastructure"}:
+        return "skipped", "It failed on one start and not on the next."
+    passes, added = _asked_of_after(target)
+    if passes < fault.passes or added < fault.added:
+        return "undecided", "It was asked less than it took for the last image to fail."
+    # The same fault may stay just short of the limit at which an arm fails.
+    if fault.failure not in DEATHS and (target.doubts or target.verdict is Verdict.REGRESSED):
+        return "undecided", f"It does not fail, but may have the fault. {target.reason}"
+    return "good", "It does not fail."
+
+
+def _asked_of_after(target: TargetResult) -> tuple[int, int]:
+    passes = max([1, *(suite.passes.get("after", 0) for suite in target.suites)])
+    return passes, max([0, *(suite.added.get("after", 0) for suite in target.suites)])
+
+
+def _by_its_loss(target: TargetResult, wanted: Delta, cleared_below: float) -> tuple[Outcome, str]:
+    """An image may have a small regression of its own, and that is not the one being looked for."""
+    suite = suite_of(wanted)
+    alike = [d for d in target.deltas if (suite_of(d), d.metric) == (suite, wanted.metric) and d.decides]
+    if not alike:
+        return "skipped", f"It has no score on {suite}. {target.reason}"
+    said = phrases.moved(alike)
+    if any(delta.verdict is Verdict.REGRESSED and delta.loss >= wanted.loss / 2 for delta in alike):
+        return "bad", f"{said}."
+    # Failed requests leave a delta undecided whatever its interval.
+    sure = [delta for delta in alike if not (delta.missing and delta.verdict is Verdict.UNDECIDED)]
+    cleared = len(sure) == len(alike) and all(delta.losses[1] <= cleared_below for delta in alike)
+    return "good" if cleared else "undecided", f"{said}."
+
+
+def suite_of(delta: Delta) -> str:
+    """Without a remark such as `(added questions)`."""
+    return delta.suite.partition(" (")[0]

@@ -1,0 +1,1 @@
+"""Arms as containers on Docker hosts."""

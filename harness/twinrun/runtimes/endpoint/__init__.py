@@ -1,0 +1,1 @@
+"""Arms that are servers somebody else started."""

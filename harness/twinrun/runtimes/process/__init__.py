@@ -1,0 +1,1 @@
+"""Arms as processes of an installed vLLM."""

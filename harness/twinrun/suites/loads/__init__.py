@@ -1,0 +1,1 @@
+"""The suite that asks only whether a server answers."""

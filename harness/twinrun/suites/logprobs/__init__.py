@@ -1,0 +1,1 @@
+"""The suite that compares log-probabilities of the same texts."""

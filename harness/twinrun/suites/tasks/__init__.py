@@ -1,0 +1,1 @@
+"""Any lm-eval task, as a suite."""

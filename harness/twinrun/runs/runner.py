@@ -22,26 +22,12 @@ from twinrun.runs.turns import Turns
 from twinrun.runs.workplace import Allotment, Archive, Progress, Workplace
 from twinrun.runtimes import proof
 from twinrun.runtimes.base import Runtime
-from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun.runtimes.docker.runtime import DockerRuntime
-from twinrun.runtimes.endpoint.runtime import EndpointRuntime
-from twinrun.runtimes.process.runtime import ProcessRuntime
 from twinrun.statistics import Rule
 from twinrun.suites.base import Suite
 from twinrun.suites.caveats import mtp_note
 
 # A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
 _TOLERANCE_WEIGHT = 0.05
-
-
-def open_runtime(
-    plan: Plan, workplace: Workplace, progress: Progress, *, node: Node = LOCAL, owner: str = ""
-) -> Runtime:
-    if plan.uses_endpoints:
-        return EndpointRuntime(workplace.endpoint_api_key)
-    if workplace.runtime == "process":
-        return ProcessRuntime(workplace.cache, progress.say)
-    return DockerRuntime(workplace.run_id, workplace.cache, progress.say, node=node, owner=owner)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from twinrun.checkpoints.companions import Companion
 from twinrun.checkpoints.folders import Checkpoint
@@ -40,6 +40,15 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Shelf:
+    """A folder that stays on the node from start to start. The arm finds it by TWINRUN_SHELF."""
+
+    name: str
+    """Hexadecimal, and the same for all arms that are held to one stock arm."""
+    writable: bool
+
+
+@dataclass(frozen=True)
 class Launch:
     build: Build
     log: Path
@@ -56,6 +65,9 @@ class Launch:
     start_timeout: float | None = None
     companions: Mapping[Companion, Path] = field(default_factory=dict)
     """The folder of each that was fetched in advance, as `Disk.companion` gave it."""
+    inside: Mapping[str, bytes] = field(default_factory=dict)
+    """The suites' own Python files, by path. Each process of the arm imports the top-level modules."""
+    shelf: Shelf | None = None
 
 
 class Running(Protocol):
@@ -72,6 +84,17 @@ class Running(Protocol):
 
     def events(self) -> list[Event]:
         """What the agent and the witness have reported from inside."""
+
+
+@runtime_checkable
+class Scheduled(Protocol):
+    """What a `Running` adds where a scheduler decides when and where it runs."""
+
+    def waiting_for(self) -> str | None:
+        """Why it is still in a queue. That time counts toward no limit, and is no failed start."""
+
+    def granted(self) -> Sequence[Gpu]:
+        """The GPUs that it got, which are reported in place of those that were asked for."""
 
 
 class Disk(Protocol):

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing
 from twinrun.errors import Inconclusive, NodeFault, NodeUnfit, Unreachable
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import TargetResult
+from twinrun.runs.opening import open_runtime
 from twinrun.runs.plan import Plan, TargetPlan
 from twinrun.runs.preparation import Prepared, Preparer, Unprepared, gpus_wanted, place
-from twinrun.runs.runner import Runner, not_run, open_runtime
+from twinrun.runs.runner import Runner, not_run
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes.base import Runtime
 from twinrun.runtimes.docker.nodes import LOCAL, Node

@@ -1,5 +1,6 @@
 """What a place to run arms has to provide."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ Files = Mapping[str, bytes | None]
 """By path from the top-level package down. None stands for no file."""
 
 Event = dict[str, Any]
+
+SHELF_VARIABLE = "TWINRUN_SHELF"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Shelf:
     name: str
     """Hexadecimal, and the same for all arms that are held to one stock arm."""
     writable: bool
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[0-9a-f]{1,64}", self.name):
+            raise ValueError(f"A shelf's name has 1 to 64 hexadecimal digits, unlike {self.name!r}.")
 
 
 @dataclass(frozen=True)

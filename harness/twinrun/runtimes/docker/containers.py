@@ -68,6 +68,7 @@ def job_container(
     job: jobs.Job,
     *,
     through: Sequence[str] = (),
+    open_to_all: Sequence[str] = (),
     **options: Any,
 ) -> Iterator[Container]:
     """A started container. Images disagree on their entry point, so it is always set."""
@@ -82,7 +83,7 @@ def job_container(
                 **options,
             )
             stack.callback(_remove, container)
-        container.put_archive("/", _archive(job))
+        container.put_archive("/", _archive(job, [mounts.PRIVATE, *open_to_all]))
         container.start()
         yield container
 
@@ -107,12 +108,13 @@ def _remove(container: Container) -> None:
                 raise
 
 
-def _archive(job: jobs.Job) -> bytes:
+def _archive(job: jobs.Job, open_to_all: Sequence[str]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        private = tarfile.TarInfo(mounts.PRIVATE.lstrip("/"))
-        private.type, private.mode = tarfile.DIRTYPE, 0o777
-        archive.addfile(private)
+        for path in open_to_all:
+            folder = tarfile.TarInfo(path.lstrip("/"))
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o777
+            archive.addfile(folder)
         for name, data in job.items():
             entry = tarfile.TarInfo(f"{jobs.FOLDER}/{name}")
             # The image's user need not be root.

@@ -19,9 +19,9 @@ from twinrun import redaction
 from twinrun.checkpoints import companions
 from twinrun.records.gpus import Gpu
 from twinrun.runtimes import jobs
-from twinrun.runtimes.base import Build, Files, Launch, Running
+from twinrun.runtimes.base import SHELF_VARIABLE, Build, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
-from twinrun.runtimes.docker import containers, layers, mounts
+from twinrun.runtimes.docker import containers, layers, mounts, shelves
 from twinrun.runtimes.docker.engines import NodeApi, connect, engine_faults
 from twinrun.runtimes.docker.images import PATCHED, find_image, tools_image
 from twinrun.runtimes.docker.networks import require_membership
@@ -120,6 +120,13 @@ class DockerRuntime:
                     require_membership(self._engine, self._node.network)
                 image, api, relay = str(launch.build.digest), self._engine.api, None
                 options["through"] = [*containers.preamble(self._engine.images.get(image)), *furnish]
+                if launch.shelf:
+                    options["mounts"] = [
+                        *options.get("mounts", []),
+                        shelves.mounted(self._engine, launch.shelf),
+                    ]
+                    options["environment"][SHELF_VARIABLE] = shelves.FOLDER
+                    options["open_to_all"] = [shelves.FOLDER] if launch.shelf.writable else []
                 container = stack.enter_context(
                     containers.job_container(self._engine, self._labels, image, job, **options)
                 )

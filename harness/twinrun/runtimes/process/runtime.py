@@ -18,13 +18,15 @@ from twinrun.errors import BadInput, NodeFault
 from twinrun.files.text import typed_path
 from twinrun.local.environments import local_environment
 from twinrun.records.gpus import Gpu
-from twinrun.runtimes import jobs, variables
-from twinrun.runtimes.base import Build, Event, Files, Launch, Running
+from twinrun.runtimes import jobs, shelves, variables
+from twinrun.runtimes.base import SHELF_VARIABLE, Build, Event, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.gpus import find_gpus, wait_until_freed
 from twinrun.runtimes.interrupts import uninterrupted
 from twinrun.runtimes.logs import Log, Pipe
 from twinrun.runtimes.process import scratch, tampering
+
+SHELVES = "shelves"
 
 # The keys of these caches do not cover every source file, so a shared one could hide a patch.
 _COMPILE_CACHES = (
@@ -126,6 +128,9 @@ class ProcessRuntime:
             ours["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.index) for gpu in launch.gpus)
             # CUDA then numbers the GPUs as nvidia-smi does.
             ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+            if launch.shelf:
+                shelf = shelves.opened(self._cache / SHELVES, launch.shelf)
+                ours[SHELF_VARIABLE] = str(stack.enter_context(shelf))
             with uninterrupted():
                 process = subprocess.Popen(
                     installation.command(

@@ -8,8 +8,9 @@ from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.github.commits import commits_between
 from twinrun.github.pull_requests import image_of
+from twinrun.records.bisections import Candidate, Step
 from twinrun.records.targets import DEFAULT_SUITES, Override, suite_keys
-from twinrun.runs.bisection import Bisection, Candidate, Step, suite_of
+from twinrun.runs.bisection import Bisection, suite_of
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Protocol
 from twinrun.runs.workplace import Progress

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tests.records import DELTA, a_run
 from twinrun.diagnosis import diagnose
-from twinrun.runs.bisection import MAX_SKIPPED, Bisection, Candidate
+from twinrun.records.bisections import Candidate
+from twinrun.runs.bisection import MAX_SKIPPED, Bisection
 from twinrun.runs.judgement import fail_alike
 
 NOW = datetime(2026, 1, 2, tzinfo=UTC)

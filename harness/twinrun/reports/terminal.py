@@ -8,11 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from twinrun.records.bisections import BisectionResult
 from twinrun.records.deltas import Delta
 from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.runs.bisection import Bisection
 
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
@@ -37,7 +37,7 @@ def report(run: RunResult, artifacts: Path | str) -> RenderableType:
     return Group(*parts)
 
 
-def bisection(search: Bisection) -> RenderableType:
+def bisection(search: BisectionResult) -> RenderableType:
     rows = [[step.image, step.outcome or "", step.run or "", step.reason or ""] for step in search.steps]
     lines = [
         *([f"The last good one is {search.last_good}."] if search.last_good else []),

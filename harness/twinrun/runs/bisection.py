@@ -7,14 +7,12 @@ what it finds is the fault. Any other image is good or bad only with regard to t
 import math
 from datetime import datetime
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Self
 
-from pydantic import Field
-
+from twinrun.records.bisections import BisectionResult, Candidate, Fault, Finding, Outcome, Step
 from twinrun.records.deltas import Delta
-from twinrun.records.failures import DEATHS, Diagnosis, FailureKind
-from twinrun.records.results import RunResult, Status, TargetResult
-from twinrun.records.values import Value
+from twinrun.records.failures import DEATHS
+from twinrun.records.results import RunResult, TargetResult
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
 from twinrun.runs.judgement import fail_alike
@@ -23,67 +21,8 @@ from twinrun.runs.preparation import ARMS_ARE_ALIKE
 # Where images have expired, all of a long list could be tried in vain.
 MAX_SKIPPED = 16
 
-Outcome = Literal["good", "bad", "undecided", "skipped"]
-Finding = Literal["found", "narrowed", "not_reproduced", "undecided", "error"]
 
-
-class Candidate(Value):
-    image: str
-    commit: str | None = None
-
-
-class Fault(Value):
-    """How the last image is bad: it fails, or else it loses on a metric."""
-
-    failure: FailureKind | None = None
-    diagnosis: Diagnosis | None = None
-    passes: int = 1
-    added: int = 0
-    """The passes and added questions of a suite that it took for the failure to show."""
-    delta: Delta | None = None
-
-    @property
-    def cleared_below(self) -> float | None:
-        """An image whose loss is surely less than this does not have the fault."""
-        return max(self.delta.losses[0], self.delta.loss / 2) if self.delta else None
-
-
-class Step(Value):
-    position: int
-    """In `candidates`, from 0."""
-    image: str
-    thorough: bool = False
-    """Whether it has a larger budget, since the usual one did not decide."""
-    run: str | None = None
-    outcome: Outcome | None = None
-    reason: str | None = None
-    starts: int = 0
-
-
-class Bisection(Value):
-    id: str
-    status: Status = "running"
-    created_at: datetime
-    finished_at: datetime | None = None
-    candidates: list[Candidate] = Field(min_length=2)
-    """The oldest first."""
-    steps: list[Step] = Field(default_factory=list)
-    fault: Fault | None = None
-    finding: Finding | None = None
-    reason: str | None = None
-    last_good: str | None = None
-    first_bad: str | None = None
-    """Set only when no other image can be the first."""
-    suspects: list[str] = Field(default_factory=list)
-    """The images of which one is the first bad one."""
-    commit_range: str | None = None
-    """From the last good image's commit to that of the first that is known to be bad."""
-    starts: int = 0
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.finding == "found" else Verdict.UNDECIDED.exit_code
-
+class Bisection(BisectionResult):
     @property
     def usual_steps(self) -> int:
         return 1 + math.ceil(math.log2(len(self.candidates) - 1))

@@ -1,0 +1,73 @@
+"""What a bisection has tried and found."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from twinrun.records.deltas import Delta
+from twinrun.records.failures import Diagnosis, FailureKind
+from twinrun.records.results import Status
+from twinrun.records.values import Value
+from twinrun.records.verdicts import Verdict
+
+Outcome = Literal["good", "bad", "undecided", "skipped"]
+Finding = Literal["found", "narrowed", "not_reproduced", "undecided", "error"]
+
+
+class Candidate(Value):
+    image: str
+    commit: str | None = None
+
+
+class Fault(Value):
+    """How the last image is bad: it fails, or else it loses on a metric."""
+
+    failure: FailureKind | None = None
+    diagnosis: Diagnosis | None = None
+    passes: int = 1
+    added: int = 0
+    """The passes and added questions of a suite that it took for the failure to show."""
+    delta: Delta | None = None
+
+    @property
+    def cleared_below(self) -> float | None:
+        """An image whose loss is surely less than this does not have the fault."""
+        return max(self.delta.losses[0], self.delta.loss / 2) if self.delta else None
+
+
+class Step(Value):
+    position: int
+    """In `candidates`, from 0."""
+    image: str
+    thorough: bool = False
+    """Whether it has a larger budget, since the usual one did not decide."""
+    run: str | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    starts: int = 0
+
+
+class BisectionResult(Value):
+    id: str
+    status: Status = "running"
+    created_at: datetime
+    finished_at: datetime | None = None
+    candidates: list[Candidate] = Field(min_length=2)
+    """The oldest first."""
+    steps: list[Step] = Field(default_factory=list)
+    fault: Fault | None = None
+    finding: Finding | None = None
+    reason: str | None = None
+    last_good: str | None = None
+    first_bad: str | None = None
+    """Set only when no other image can be the first."""
+    suspects: list[str] = Field(default_factory=list)
+    """The images of which one is the first bad one."""
+    commit_range: str | None = None
+    """From the last good image's commit to that of the first that is known to be bad."""
+    starts: int = 0
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.finding == "found" else Verdict.UNDECIDED.exit_code

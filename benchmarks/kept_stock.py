@@ -16,10 +16,11 @@ from twinrun.records.results import Attempt, Role, TargetResult
 from twinrun.records.samples import Sample
 from twinrun.runs.arms import Arm
 from twinrun.runs.journal import Entry
+from twinrun.runs.opening import open_runtime
 from twinrun.runs.plan import make_plan
 from twinrun.runs.preparation import Prepared, prepare_target
 from twinrun.runs.request import Request
-from twinrun.runs.runner import Chosen, Runner, open_runtime
+from twinrun.runs.runner import Chosen, Runner
 from twinrun.runs.workplace import Allotment, Progress, Workplace
 from twinrun.runtimes.base import Runtime
 from twinrun.suites import Suite

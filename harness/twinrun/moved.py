@@ -37,6 +37,8 @@ MOVED = {
     "twinrun.pull_requests": "twinrun.github.pull_requests",
     "twinrun.releases": "twinrun.fixes.releases",
     "twinrun.results": "twinrun.records.results",
+    "twinrun.runs.inquiries": "twinrun.runs.questioning",
+    "twinrun.runs.inquiries:Inquiry": "twinrun.runs.questioning:Questioning",
     "twinrun.runs.runner:open_runtime": "twinrun.runs.opening:open_runtime",
     "twinrun.runtimes.containers": "twinrun.runtimes.docker.containers",
     "twinrun.runtimes.docker": "twinrun.runtimes.docker.runtime",

@@ -15,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.records.results import Problem, Role, RunResult
+from twinrun.runs.events import Events, Listener, RunEnded, TargetEnded
 from twinrun.runs.plan import Plan, make_plan
 from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.request import Request
@@ -32,7 +33,7 @@ from twinrun_service.settings import Settings
 from twinrun_service.store import Store, open_database
 from twinrun_service.store.archive import RunArchive
 from twinrun_service.store.baselines import StoredBaselines
-from twinrun_service.store.claims import Claim, cancel
+from twinrun_service.store.claims import OPEN, Claim, cancel
 from twinrun_service.tokens import token_file
 
 # The settings that can change a verdict, and so belong in the command that repeats a run.
@@ -46,14 +47,15 @@ def execute(request: Request, settings: Settings, progress: Progress) -> RunResu
     return execute_order(Order(request=request), settings, progress)
 
 
-def execute_order(order: Order, settings: Settings, progress: Progress) -> RunResult:
+def execute_order(
+    order: Order, settings: Settings, progress: Progress, listeners: Sequence[Listener] = ()
+) -> RunResult:
     with redaction.knowing(_secrets_of(order.request, settings)):
-        return _execute(order, settings, progress)
+        return _execute(order, settings, Reporter(progress, listeners=listeners))
 
 
-def _execute(order: Order, settings: Settings, progress: Progress) -> RunResult:
+def _execute(order: Order, settings: Settings, reporter: Reporter) -> RunResult:
     request, settings = order.request, settings.with_options(**order.rule.model_dump())
-    reporter = Reporter(progress)
     workplace = workplace_for(settings, new_id(), reporter.heed)
     plan = make_plan(request, workplace)
     run = describe(workplace.run_id, request, plan, settings)
@@ -68,13 +70,14 @@ def _execute(order: Order, settings: Settings, progress: Progress) -> RunResult:
             try:
                 claim.begin(run)
                 reporter.claim = claim
-                with suppress(Superseded), _ending(claim, workplace.stopwatch):
+                with suppress(Superseded), _ending(claim, workplace.stopwatch, reporter):
                     _run_targets(
                         claim, placement, _runner(claim, order, settings, plan, targets, workplace, reporter)
                     )
             except KeyboardInterrupt:
                 cancel(engine, run.id)
-                progress.say(f"Run {run.id} is cancelled")
+                reporter.say(f"Run {run.id} is cancelled")
+                _tell_of_the_end(claim, reporter)
                 raise
         return Store(engine).run(run.id)
 
@@ -86,7 +89,7 @@ def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Re
     # Held past the handlers, whose messages may quote a secret.
     knowledge = ExitStack()
     try:
-        with _ending(claim, stopwatch):
+        with _ending(claim, stopwatch, reporter):
             order = Order.model_validate(claim.job("order"))
             knowledge.enter_context(redaction.knowing(_secrets_of(order.request, settings)))
             settings = settings.with_options(**order.rule.model_dump())
@@ -186,24 +189,36 @@ def _run_targets(claim: Claim, placement: Placement, runner: Runner) -> None:
         if target.plan.target.name in finished:
             continue
         result = placement.run(runner, target.plan) if isinstance(target, Prepared) else not_run(target)
-        claim.add_target(redaction.hidden_in(result))
+        claim.add_target(result := redaction.hidden_in(result))
+        Events.of(runner.progress).emit(TargetEnded(result))
         if len(runner.targets) > 1:
             runner.progress.say(f"{result.name}: {result.verdict}")
 
 
 @contextmanager
-def _ending(claim: Claim, stopwatch: Stopwatch) -> Iterator[None]:
+def _ending(claim: Claim, stopwatch: Stopwatch, events: Events) -> Iterator[None]:
     try:
         yield
     except SQLAlchemyError:
+        raise
+    except Superseded:
+        _tell_of_the_end(claim, events)
         raise
     except Exception as error:
         explained = isinstance(error, TwinrunError | OSError)
         message = str(error) if explained else f"twinrun itself failed with {type(error).__name__}."
         problem = Problem(message=redaction.hidden(message), bad_input=isinstance(error, BadInput))
         claim.end(problem, stopwatch.reading())
+        _tell_of_the_end(claim, events)
         raise
     claim.end(time=stopwatch.reading())
+    _tell_of_the_end(claim, events)
+
+
+def _tell_of_the_end(claim: Claim, events: Events) -> None:
+    """A run that has only passed to another worker has not ended."""
+    if (run := Store(claim.engine).run(claim.run_id)).status not in OPEN:
+        events.emit(RunEnded(run))
 
 
 def _secrets_of(request: Request, settings: Settings) -> set[str]:

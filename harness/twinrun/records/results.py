@@ -61,6 +61,8 @@ class Attempt(Value):
     reused: Reuse | None = None
     superseded: bool = False
     """The arm was asked afresh to confirm a regression, so these answers enter no score."""
+    excused: bool = False
+    """Its failure is not held against the arm, and its answers enter no score."""
 
 
 class ArmResult(Value):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.records.results import Arms, SuiteResult
+from twinrun.runs.answers import Answers, deciding_metric
 from twinrun.runs.baselines import SIDES, sample_keys
-from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.tries import Tries
@@ -55,27 +55,27 @@ def unconfirmed(arms: Arms) -> Iterator[str]:
         )
 
 
-def shortfalls(inquiries: Sequence[Inquiry]) -> Iterator[str]:
-    for inquiry in inquiries:
-        suite, before, after = inquiry.suite, inquiry.samples("before"), inquiry.samples("after")
+def shortfalls(inquiries: Sequence[Answers]) -> Iterator[str]:
+    for answers in inquiries:
+        suite, before, after = answers.suite, answers.samples("before"), answers.samples("after")
         if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
             yield doubt
 
 
-def tries(inquiries: Sequence[Inquiry]) -> tuple[Tries, Tries]:
+def tries(answered: Sequence[Answers]) -> tuple[Tries, Tries]:
     """Before's and after's."""
-    before, after = (Tries.summed(inquiry.tries(role) for inquiry in inquiries) for role in SIDES)
+    before, after = (Tries.summed(answers.tries(role) for answers in answered) for role in SIDES)
     return before, after
 
 
-def rare_damage(inquiries: Sequence[Inquiry], reason: str) -> Iterator[str]:
-    for inquiry in inquiries:
+def rare_damage(answered: Sequence[Answers], reason: str) -> Iterator[str]:
+    for answers in answered:
         yield from (
-            f"{inquiry.suite.name}: {d.sentence}" for d in inquiry.damage() if d.sentence not in reason
+            f"{answers.suite.name}: {d.sentence}" for d in answers.damage() if d.sentence not in reason
         )
 
 
-def is_shared(inquiries: Sequence[Inquiry]) -> bool:
+def is_shared(inquiries: Sequence[Answers]) -> bool:
     """Whether stock's answers stop looking collapsed once they are held against the other arm's."""
     answered = [(i.suite, i.samples("before"), i.samples("after")) for i in inquiries if i.samples("before")]
     alone = [(suite, before, after) for suite, before, after in answered if suite.failure(before)]

@@ -12,12 +12,13 @@ from twinrun.records.gpus import Gpu
 from twinrun.records.results import ArmResult, Arms, Role, SuiteResult, TargetResult
 from twinrun.records.verdicts import Verdict
 from twinrun.runs import outcome, tries
+from twinrun.runs.answers import Answers, deciding_metric
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Baselines, Reusable, digest, sample_keys, server_key, suite_key
-from twinrun.runs.inquiries import Inquiry, deciding_metric
 from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
 from twinrun.runs.preparation import Prepared, Unprepared
+from twinrun.runs.questioning import Questioning
 from twinrun.runs.turns import Turns
 from twinrun.runs.workplace import Allotment, Archive, Progress, Workplace
 from twinrun.runtimes import proof
@@ -86,7 +87,7 @@ class Runner:
         """Goes on from whatever the archive holds of this target."""
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
-        inquiries = [Inquiry(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
+        answered = [Questioning(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
         setting = digest(allotment.machine, self._setting(prepared))
         past, keep = (
             self.archive.recall(target.name, setting),
@@ -95,7 +96,17 @@ class Runner:
         reusable, stopwatch = self._reusable(prepared), self.workplace.stopwatch
         try:
             Turns(
-                prepared, arms, inquiries, self.progress, allotment, past, keep, restarts, reusable, stopwatch
+                prepared,
+                arms,
+                answered,
+                self.progress,
+                allotment,
+                past,
+                keep,
+                restarts,
+                reusable,
+                stopwatch,
+                self.workplace.heed,
             ).take()
         except Inconclusive as error:
             return TargetResult(
@@ -109,10 +120,10 @@ class Runner:
             )
         allotment.give_back()
         with stopwatch("scoring"):
-            findings = self._findings(prepared, arms, inquiries)
+            findings = self._findings(prepared, arms, answered)
             verdict, reason = judge(findings)
             suites = outcome.keyed(
-                prepared, findings.arms, [self._suite_result(prepared, i) for i in inquiries]
+                prepared, findings.arms, [self._suite_result(prepared, a) for a in answered]
             )
         if prepared.probe:
             scores = {role: sample.scores for role, arm in arms.items() for sample in arm.probed}
@@ -130,7 +141,7 @@ class Runner:
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
-                *outcome.rare_damage(inquiries, reason),
+                *outcome.rare_damage(answered, reason),
                 *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),
                 *outcome.reuse_notes(findings.arms),
                 *prepared.notes,
@@ -145,55 +156,55 @@ class Runner:
         return digest(prepared.plan.target.model_dump(mode="json"), arms, suites, probe)
 
     def _findings(
-        self, prepared: Prepared, arms: Mapping[Role, Arm], inquiries: Sequence[Inquiry]
+        self, prepared: Prepared, arms: Mapping[Role, Arm], answered: Sequence[Answers]
     ) -> Findings:
         results = _arm_results(arms)
-        deltas = [delta for inquiry in inquiries for delta in inquiry.deltas()]
+        deltas = [delta for answers in answered for delta in answers.deltas()]
         if prepared.probe and arms["before"].probed and arms["after"].probed:
             deltas = prepared.probe.deltas(arms["before"].probed[0], arms["after"].probed[0])
         files = results.before.patched_files, results.after.patched_files
         exercisable = prepared.changes and results.after.status == "sound"
-        tried = outcome.tries(inquiries)
+        tried = outcome.tries(answered)
         collapsed = results.before.failure in BREAKDOWNS
         return Findings(
             target=prepared.plan.target,
             arms=results,
             deltas=deltas,
-            against_reference=list(self._against_reference(prepared, inquiries)),
+            against_reference=list(self._against_reference(prepared, answered)),
             exercise=proof.exercise(*files, prepared.changes) if exercisable else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
-            doubts=list(filter(None, [*(inquiry.doubt() for inquiry in inquiries), tries.doubt(*tried)])),
+            doubts=list(filter(None, [*(answers.doubt() for answers in answered), tries.doubt(*tried)])),
             erring=tries.erring(*tried, same_arguments=prepared.differ_by_patch_alone),
-            floor_is_noise=_floor_is_noise(results, inquiries),
-            unchecked={i.suite.name: score for i in inquiries if (score := i.unchecked_score()) is not None},
-            shortfalls=[*outcome.shortfalls(inquiries), *outcome.unconfirmed(results)],
-            doubts_of_after=[doubt for inquiry in inquiries if (doubt := inquiry.doubt_of_after())],
-            collapse_is_shared=collapsed and outcome.is_shared(inquiries),
+            floor_is_noise=_floor_is_noise(results, answered),
+            unchecked={a.suite.name: score for a in answered if (score := a.unchecked_score()) is not None},
+            shortfalls=[*outcome.shortfalls(answered), *outcome.unconfirmed(results)],
+            doubts_of_after=[doubt for answers in answered if (doubt := answers.doubt_of_after())],
+            collapse_is_shared=collapsed and outcome.is_shared(answered),
         )
 
-    def _against_reference(self, prepared: Prepared, inquiries: Sequence[Inquiry]) -> Iterator[Delta]:
+    def _against_reference(self, prepared: Prepared, answered: Sequence[Answers]) -> Iterator[Delta]:
         reference = prepared.plan.target.reference
-        for inquiry in inquiries:
-            metric = deciding_metric(inquiry.suite)
+        for answers in answered:
+            metric = deciding_metric(answers.suite)
             if reference and metric and metric.tolerance is None:
-                rule = self._rule_for(inquiry.suite).model_copy(update={"margin": reference.max_loss})
-                delta = inquiry.against("reference", metric, rule)
+                rule = self._rule_for(answers.suite).model_copy(update={"margin": reference.max_loss})
+                delta = answers.against("reference", metric, rule)
                 if delta and not delta.informational:
                     note = "Before is the reference arm here, which may be better by up to the margin."
                     shown = {"suite": f"{delta.suite} (reference)", "informational": True, "note": note}
                     yield delta.model_copy(update=shown)
 
-    def _suite_result(self, prepared: Prepared, inquiry: Inquiry) -> SuiteResult:
+    def _suite_result(self, prepared: Prepared, answers: Answers) -> SuiteResult:
         stock = prepared.arms["before"]
-        suite = inquiry.suite
+        suite = answers.suite
         fingerprint = digest(stock.identity, _hardware(stock.gpus), suite.name, dict(suite.protocol))
         floor = None if self.plan.null else self.archive.noise_floor(fingerprint)
-        return inquiry.result(fingerprint, floor, null=self.plan.null)
+        return answers.result(fingerprint, floor, null=self.plan.null)
 
 
-def _floor_is_noise(arms: Arms, inquiries: Sequence[Inquiry]) -> bool:
+def _floor_is_noise(arms: Arms, answered: Sequence[Answers]) -> bool:
     failures = {arms.before.failure, arms.after.failure}
-    return failures == {None, "below_floor"} and any(inquiry.floor_is_noise() for inquiry in inquiries)
+    return failures == {None, "below_floor"} and any(answers.floor_is_noise() for answers in answered)
 
 
 def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:

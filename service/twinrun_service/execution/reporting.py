@@ -3,10 +3,12 @@
 import math
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from twinrun.runs.events import Counted, Event, Events, Listener, Said, Waiting, shown_on
 from twinrun.runs.workplace import Progress
 from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.errors import Superseded
@@ -15,35 +17,43 @@ from twinrun_service.store.claims import Claim
 _EVERY_S = 1.0
 
 
-class Reporter:
-    def __init__(self, shown: Progress, stopping: threading.Event | None = None) -> None:
+class Reporter(Events):
+    """Telling never raises. Only `heed` stops a run."""
+
+    def __init__(
+        self, shown: Progress, stopping: threading.Event | None = None, listeners: Sequence[Listener] = ()
+    ) -> None:
+        super().__init__(shown_on(shown), self._store, *listeners)
         self.claim: Claim | None = None
         """Set once the run is stored."""
-        self._shown, self._stopping = shown, stopping
-        self._unwritten: dict[str, object] | None = None
-        self._asked_at = -math.inf
-
-    def say(self, message: str) -> None:
-        self._shown.say(message)
-        self._unwritten, self._asked_at = {"message": message}, -math.inf
-        self.heed()
-
-    def count(self, label: str, done: int, total: int) -> None:
-        self._shown.count(label, done, total)
-        self._unwritten = {"message": label, "done": done, "total": total}
-        self.heed()
+        self._stopping = stopping
+        self._stored_at = self._checked_at = -math.inf
 
     def heed(self) -> None:
         heed_interrupt()
         if self._stopping and self._stopping.is_set():
             raise Superseded
-        if self.claim is None or time.monotonic() - self._asked_at < _EVERY_S:
-            return
-        progress, self._unwritten = self._unwritten, None
-        # A database that is restarting should not cost a server that took minutes to start.
-        with suppress(SQLAlchemyError):
-            if progress:
-                self.claim.note(progress=progress)
-            else:
+        if self.claim and time.monotonic() - self._checked_at >= _EVERY_S:
+            # A database that is restarting should not cost a server that took minutes to start.
+            with suppress(SQLAlchemyError):
                 self.claim.check()
-        self._asked_at = time.monotonic()
+            self._checked_at = time.monotonic()
+
+    def _store(self, event: Event) -> None:
+        progress: dict[str, object]
+        match event:
+            case Said(message):
+                progress = {"message": message}
+            case Waiting(message):
+                progress = {"message": message, "waiting": True}
+            case Counted(label, done, total) if not done or time.monotonic() - self._stored_at >= _EVERY_S:
+                progress = {"message": label, "done": done, "total": total}
+            case _:
+                return
+        try:
+            with suppress(SQLAlchemyError):
+                if self.claim:
+                    self.claim.note(progress=progress)
+        except Superseded:
+            self._checked_at = -math.inf
+        self._stored_at = time.monotonic()

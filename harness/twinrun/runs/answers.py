@@ -1,32 +1,22 @@
-"""One suite on the arms of one target: what to ask next, what was answered, and what that adds up to."""
+"""What the arms of one target have answered in one suite, and what that adds up to."""
 
 import statistics
 import sys
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from twinrun.errors import Inconclusive, NodeFault
 from twinrun.files.spool import Spool
 from twinrun.records.deltas import Delta, Metric
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.results import NoiseFloor, Role, SuiteResult
 from twinrun.records.samples import Sample
 from twinrun.records.verdicts import Verdict
-from twinrun.runs.journal import Asked, Entry
 from twinrun.runs.judgement import SCORE_OF_NOTHING
 from twinrun.runs.tries import Tries
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
 from twinrun.suites import collapse
 from twinrun.suites.base import Proofreading, ScoredLater, Suite
-from twinrun.suites.client import Client
-
-# Beyond this share of a pass, the answers that did come are no fair sample of the rest.
-MAX_FAILED_SHARE = 0.05
-# Each check reads all the answers so far, so after the first few they come at longer and longer steps.
-_CHECK_EVERY, _CHECK_GROWTH = 32, 1.25
 
 
 @dataclass
@@ -64,7 +54,7 @@ def deciding_metric(suite: Suite) -> Metric | None:
     return None if suite.spec.informational else _primary(suite)
 
 
-class Inquiry:
+class Answers:
     def __init__(self, suite: Suite, rule: Rule, *, turns: bool) -> None:
         self.suite = suite
         self.scored_later = isinstance(suite, ScoredLater)
@@ -75,101 +65,10 @@ class Inquiry:
         self._refusal: str | None = None
         self._trial = self._replayed()
 
-    def first(self, role: Role) -> Ask | None:
-        return None if self._refusal or any(done.whole for done in self._own(role)) else Ask(1)
-
-    def as_before_was(self) -> Ask | None:
-        """What `before` was asked and `after` has not been, even in a start that is forgotten."""
-        done = [done.ask for done in self._passes if done.role == "after"]
-        return (
-            None if self._refusal else next((ask for ask in self._asked_of_before if ask not in done), None)
-        )
-
     @property
     def regressed(self) -> bool:
         deltas = self._trial.deltas() if self._trial else []
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
-
-    def further(self, role: Role, start_s: float) -> Ask | None:
-        if self._refusal or role == "reference" or self.scored_later:
-            return None
-        own = self._own(role)
-        if self._trial and (ask := self._trial.next(role, start_s / max(own[0].seconds, 0.001))):
-            return ask
-        return Ask(len(own) + 1) if role == "after" and len(own) < self._rule.min_passes else None
-
-    def run(
-        self, current: Pass, client: Client, *, against_before: bool, count: Callable[[int, int], None]
-    ) -> Failure | None:
-        """Fill `current`, stopping as soon as the answers show the arm failing."""
-        # An arm that was sound on the suite's own questions is held to that on the added ones.
-        held = against_before or (current.role == "before" and current.ask.added)
-        baseline = self.samples("before") if held else []
-        self._add(current)
-        client = client.for_pass(current.ask.pass_number)
-        try:
-            if failure := self._fill(current, client, baseline, count):
-                return failure
-        except NodeFault:
-            raise
-        except Inconclusive as refusal:
-            # The other suites may still have something to say.
-            self._refuse(str(refusal))
-            return None
-        finally:
-            current.tries = Tries.of(client)
-        return None if self.scored_later else self._conclude(current)
-
-    def score(self, current: Pass, *, against_before: bool) -> Failure | None:
-        """Finish a pass of a suite that is scored later."""
-        if not isinstance(self.suite, ScoredLater) or self._refusal:
-            return None
-        current.hold(self.suite.scored(list(current.samples)))
-        if not current.whole:
-            return None
-        failure = self._failure(current.samples, self.samples("before") if against_before else [])
-        return self._conclude(current) or failure
-
-    def asked(self, done: Pass) -> Asked:
-        added = done.ask.added
-        return Asked(
-            suite=self.suite.name,
-            pass_number=done.ask.pass_number,
-            added=(added.start, added.stop) if added else None,
-            whole=done.whole,
-            seconds=done.seconds,
-            refusal=self._refusal,
-            tries=done.tries,
-        )
-
-    def restore(self, entry: Entry) -> None:
-        """Take over a pass that another process asked, if it is of this suite."""
-        step, asked = entry.step, entry.step.asked
-        if asked is None or asked.suite != self.suite.name:
-            return
-        done = Pass(
-            step.role, step.attempt, asked.ask, entry.samples, asked.whole, asked.seconds, asked.tries
-        )
-        self._add(done)
-        if asked.refusal:
-            self._refuse(asked.refusal)
-        _record(self._trial, self.suite, done)
-
-    def accepts(self, samples: Sequence[Sample], *, against_before: bool) -> bool:
-        """Whether a stored first pass is whole, and would be sound if it were given now."""
-        if [sample.question for sample in samples if sample.error is None] != list(self.suite.questions):
-            return False
-        try:
-            if self._failure(samples, self.samples("before") if against_before else []):
-                return False
-        except Inconclusive:
-            return False
-        floor, metric = self.suite.spec.floor, deciding_metric(self.suite)
-        return (
-            floor is None
-            or metric is None
-            or statistics.fmean(s.scores[metric.name] for s in samples) >= floor
-        )
 
     def failure_of_after(self) -> Failure | None:
         """Its passes, held to what `before` has now."""
@@ -285,10 +184,6 @@ class Inquiry:
     def _refuse(self, why: str) -> None:
         self._passes, self._trial, self._refusal = [], None, why
 
-    def _conclude(self, done: Pass) -> Failure | None:
-        _record(self._trial, self.suite, done)
-        return self._below_floor(done.role)
-
     def _changed_answers(self, metric: Metric, floor: NoiseFloor | None, *, null: bool) -> dict[str, object]:
         first, second = self._scores("before", metric), self._scores("after", metric)
         before, after = _means(first), _means(second)
@@ -303,27 +198,6 @@ class Inquiry:
             "flip_rate": flip_rate(first[0], second[0]),
             "noise_floor": floor,
         }
-
-    def _fill(
-        self, current: Pass, client: Client, baseline: Sequence[Sample], count: Callable[[int, int], None]
-    ) -> Failure | None:
-        added = current.ask.added
-        questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
-        began, check_at = time.monotonic(), _CHECK_EVERY
-        count(0, len(questions))
-        with closing(self.suite.ask(client, questions)) as answers:
-            for sample in answers:
-                current.add(sample.model_copy(update={"pass_number": current.ask.pass_number}))
-                done = len(current.samples)
-                count(done, len(questions))
-                too_many = current.errors > MAX_FAILED_SHARE * len(questions)
-                if too_many or done in (check_at, len(questions)):
-                    check_at = max(done + _CHECK_EVERY, int(done * _CHECK_GROWTH))
-                    failure = None if self.scored_later else self._failure(current.samples, baseline)
-                    if failure or too_many:
-                        return failure or _failed_requests(self.suite.name, current.samples)
-        current.whole, current.seconds = True, time.monotonic() - began
-        return None
 
     def _own(self, role: Role) -> list[Pass]:
         """The arm's passes over the suite's own questions."""
@@ -361,6 +235,9 @@ class Inquiry:
             _record(trial, suite, done)
         return trial
 
+    def _count(self, done: Pass) -> None:
+        _record(self._trial, self.suite, done)
+
 
 def _primary(suite: Suite) -> Metric | None:
     return next((metric for metric in suite.metrics if metric.primary), None)
@@ -386,9 +263,3 @@ def _means(passes: Sequence[dict[str, float]]) -> dict[str, float]:
         for question, score in done.items():
             scores[question].append(score)
     return {question: statistics.fmean(values) for question, values in scores.items()}
-
-
-def _failed_requests(suite: str, samples: Sequence[Sample]) -> Failure:
-    errors = [sample.error for sample in samples if sample.error]
-    line = f"{len(errors)} of {len(samples)} requests of {suite} failed, the first with: {errors[0]}"
-    return Failure(kind="failed_requests", diagnosis=Diagnosis(cause="unknown", line=line))

@@ -1,0 +1,82 @@
+"""A turn on a running server: every pass that is due, each kept as it ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from twinrun.records.failures import Failure
+from twinrun.runs.answers import Pass
+from twinrun.runs.arms import Arm
+from twinrun.runs.journal import Entry, Step
+from twinrun.runs.questioning import Questioning
+from twinrun.runs.state import State
+from twinrun.runs.stopwatch import Stopwatch
+from twinrun.runs.workplace import Allotment, Progress
+from twinrun.statistics import Ask
+from twinrun.suites.client import Client
+
+
+@dataclass(frozen=True)
+class Asking:
+    state: State
+    arm: Arm
+    allotment: Allotment
+    keep: Callable[[Entry], None]
+    progress: Progress
+    check_stop: Callable[[], None]
+    stopwatch: Stopwatch
+    _unscored: list[tuple[Questioning, Pass]] = field(default_factory=list)
+
+    def take(self) -> None:
+        arm, attempt = self.arm, self.arm.attempt_number
+        if probe := self.state.prepared.probe:
+            arm.probe(probe)
+        else:
+            arm.serve(self._ask_all)
+            self._score()
+        self.keep(Entry(Step(role=arm.role, attempt=attempt, account=arm.account()), arm.probed))
+        if arm.failure:
+            self.progress.say(f"{arm.label}: {arm.failure.kind.replace('_', ' ')}")
+
+    def _ask_all(self, client: Client) -> Failure | None:
+        """Every suite gets its first pass before any gets a second, so that a failure shows early."""
+        for suite in self.state.suites:
+            if (ask := suite.first(self.arm.role)) and (failure := self._pass(client, suite, ask)):
+                return failure
+        for suite in self.state.suites:
+            while ask := self.state.further(self.arm, suite):
+                if failure := self._pass(client, suite, ask):
+                    return failure
+        return None
+
+    def _pass(self, client: Client, suite: Questioning, ask: Ask) -> Failure | None:
+        arm, which = self.arm, "added questions" if ask.added else f"pass {ask.pass_number}"
+
+        def count(done: int, total: int) -> None:
+            self.progress.count(f"{arm.label}: {suite.suite.name}, {which}", done, total)
+            self.check_stop()
+
+        current, failure = Pass(arm.role, arm.attempt_number, ask), None
+        try:
+            failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
+            return failure
+        finally:
+            if suite.scored_later:
+                self._unscored.append((suite, current))
+            else:
+                self._keep_pass(suite, current, failure)
+
+    def _score(self) -> None:
+        for suite, current in self._unscored:
+            self.allotment.give_back()
+            self.progress.say(f"{self.arm.label}: scoring {suite.suite.name}")
+            self.check_stop()
+            with self.stopwatch("scoring"):
+                failure = suite.score(current, against_before=self.state.held_to_before(self.arm))
+            if failure and not self.arm.failure:
+                self.arm.fail(failure)
+            self._keep_pass(suite, current, failure)
+
+    def _keep_pass(self, suite: Questioning, done: Pass, failure: Failure | None) -> None:
+        account = self.arm.account(failure)
+        step = Step(role=self.arm.role, attempt=done.attempt, account=account, asked=suite.asked(done))
+        self.keep(Entry(step, done.samples))

@@ -1,0 +1,59 @@
+"""Let an earlier run's answers stand in for a turn.
+
+They are asked for just as a server's would be. How many there are depends on how their own run went, so
+taking all of them would bias the test.
+"""
+
+from collections.abc import Callable
+
+from twinrun.records.targets import AUDIO_SUITES
+from twinrun.runs.arms import Arm
+from twinrun.runs.baselines import Baseline
+from twinrun.runs.journal import Entry, Step
+from twinrun.runs.questioning import Questioning
+from twinrun.runs.state import State
+
+
+def reuse(state: State, arm: Arm, keep: Callable[[Entry], None], say: Callable[[str], None]) -> bool:
+    """Whether any of what is due was stored."""
+    baseline = state.reusable.by_role.get(arm.role)
+    failed = state.arms["before"].failure or any(attempt.failure for attempt in arm.attempts)
+    if baseline is None or failed or arm.superseded or (firsts := _firsts(state, arm, baseline)) is None:
+        return False
+
+    def stored_further(suite: Questioning) -> Entry | None:
+        ask = state.further(arm, suite)
+        return baseline.answers(suite.suite.name, ask) if ask else None
+
+    if not (firsts or any(map(stored_further, state.suites))):
+        return False
+    say(f"{arm.label}: reusing the answers of run {baseline.origin.run}")
+    arm.reuse(baseline)
+    turn = Step(role=arm.role, attempt=len(arm.attempts), account=arm.account())
+
+    def take(suite: Questioning, stored: Entry) -> None:
+        entry = Entry(turn.model_copy(update={"asked": stored.step.asked}), stored.samples)
+        if suite.suite.spec.name in AUDIO_SUITES:
+            arm.share_clips(baseline, entry.samples)
+        suite.restore(entry)
+        keep(entry)
+
+    for suite, first in firsts:
+        take(suite, first)
+    for suite in state.suites:
+        while further := stored_further(suite):
+            take(suite, further)
+    keep(Entry(turn))
+    return True
+
+
+def _firsts(state: State, arm: Arm, baseline: Baseline) -> list[tuple[Questioning, Entry]] | None:
+    """The first passes that are due. None if one is missing, or shows the arm failing."""
+    firsts = []
+    for suite in state.suites:
+        if ask := suite.first(arm.role):
+            entry = baseline.answers(suite.suite.name, ask)
+            if entry is None or not suite.accepts(entry.samples, against_before=state.held_to_before(arm)):
+                return None
+            firsts.append((suite, entry))
+    return firsts

@@ -1,0 +1,223 @@
+"""One start of an arm: launch it, wait for it, hand it to its questions, and find out how it ended."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from twinrun import server_args
+from twinrun.diagnosis import diagnose
+from twinrun.errors import Inconclusive, NodeFault
+from twinrun.files.artifacts import make_way
+from twinrun.records.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, FailureKind
+from twinrun.records.gpus import Gpu
+from twinrun.records.results import Role
+from twinrun.records.samples import Sample
+from twinrun.records.targets import AUDIO_SUITES, SuiteSpec
+from twinrun.runs.endings import why_it_ended
+from twinrun.runs.events import Events, Waiting
+from twinrun.runs.preparation import Prepared
+from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runtimes import proof, variables
+from twinrun.runtimes.base import Launch, Running, Runtime, Scheduled
+from twinrun.suites.client import Client
+from twinrun.suites.loads.suite import Loads
+from twinrun.suites.probe.suite import Probe
+
+_POLL_S = 0.25
+# vLLM's front end outlives its dead engine by a few seconds.
+_DYING_S = 20
+
+
+class Start:
+    def __init__(
+        self,
+        role: Role,
+        target: Prepared,
+        runtime: Runtime,
+        gpus: Sequence[Gpu],
+        log: str,
+        workplace: Workplace,
+        progress: Progress,
+    ) -> None:
+        self.log, self.gpus, self.began = log, list(gpus), time.monotonic()
+        self.running: Running | None = None
+        self.failure: Failure | None = None
+        self.exit_code: int | None = None
+        self.start_s: float | None = None
+        """None until it has answered a first request."""
+        self.probed: list[Sample] = []
+        self._role, self._target, self._runtime, self._workplace = role, target, runtime, workplace
+        self._arm, self._label = target.arms[role], f"{target.plan.target.name}, {role}"
+        self._events, self._stopwatch, self._stack = Events.of(progress), workplace.stopwatch, ExitStack()
+        self._ready_s: float | None = None
+
+    @contextmanager
+    def early(self) -> Iterator[None]:
+        """Launch now, to be questioned later. A fault shows when the arm's turn comes."""
+        with self._stack:
+            with suppress(Inconclusive):
+                client, ended = self._stack.enter_context(self._client(self._launch())), threading.Event()
+                watch = threading.Thread(target=self._time_the_start, args=[client, ended], daemon=True)
+                watch.start()
+                self._stack.callback(watch.join)
+                self._stack.callback(ended.set)
+            yield
+
+    def run(self, work: Callable[[Running], Failure | None], take_account: Callable[[Running], None]) -> None:
+        """When this returns or raises, the server has stopped and `failure` is final."""
+        try:
+            with self._stopwatch("stopping"), self._stack:
+                running = self.running or self._launch()
+                try:
+                    self._leave_the_queue(running)
+                    with self._stopwatch("asking"):
+                        self.failure = work(running)
+                    self.exit_code = running.exit_code()
+                    if not (self.failure and self.failure.diagnosis.cause == "infrastructure"):
+                        self._prove(running)
+                finally:
+                    take_account(running)
+        except NodeFault as error:
+            # A fault while clearing up must not excuse what the arm had already done.
+            shown = self.failure
+            if not (shown and (shown.diagnosis.cause == "code" or shown.kind in BREAKDOWNS)):
+                self.failure = self._failed(Diagnosis(cause="infrastructure", line=str(error)))
+        except Inconclusive as error:
+            self.failure = self._failed(Diagnosis(cause="config", line=str(error)))
+            raise
+
+    def serve(self, ask: Callable[[Client], Failure | None], running: Running) -> Failure | None:
+        with self._client(running) as client:
+            with self._stopwatch("starting"):
+                if self._runtime.starts_servers and not self._wait(running, client.healthy):
+                    return self._failed(self._why_it_ended(running))
+                self._prove(running)
+                failure = self._complete_once(client)
+            if failure is None:
+                self.start_s = self._ready_s or time.monotonic() - self.began
+                failure = ask(client)
+            if failure and failure.kind == "failed_requests":
+                return self._behind_failed_requests(running, client, failure)
+            return failure if running.exit_code() is None else self._failed(self._why_it_ended(running))
+
+    def probe(self, probe: Probe, running: Running) -> Failure | None:
+        self._wait(running, lambda: False)
+        if running.exit_code() != 0:
+            return self._failed(self._why_it_ended(running), "crashed")
+        sample, failure = probe.sample(running.log())
+        self.probed = [sample]
+        return failure
+
+    def _launch(self) -> Running:
+        arm, probe, log = self._arm, self._target.probe, self._workplace.artifacts / self.log
+        log.parent.mkdir(parents=True, exist_ok=True)
+        make_way(log)
+        named = server_args.served_name(arm.plan.args)
+        launch = Launch(
+            build=arm.build,
+            log=log,
+            checkpoint=arm.checkpoint.folder if arm.checkpoint else None,
+            args=[*arm.plan.args, *([] if named else ["--served-model-name", arm.served_name])],
+            env=arm.plan.env,
+            gpus=self.gpus,
+            probe=probe.script if probe else None,
+            watch=proof.watch_list(self._target.changes, patched=self._role == "after"),
+            passed_on=variables.passed_on(self._workplace.pass_env),
+            start_timeout=self._workplace.start_timeout,
+            companions=arm.companion_folders,
+        )
+        with self._stopwatch("waiting"):
+            self._runtime.wait_until_freed(launch.gpus)
+        if self._runtime.starts_servers:
+            self._events.say(f"{self._label}: starting {launch.build.name}")
+        self._workplace.heed()
+        with self._stopwatch("starting"):
+            self.running = self._stack.enter_context(self._runtime.start(launch))
+        return self.running
+
+    def _leave_the_queue(self, running: Running) -> None:
+        if not isinstance(running, Scheduled):
+            return
+        told = None
+        with self._stopwatch("waiting"):
+            while (why := running.waiting_for()) is not None and running.exit_code() is None:
+                if why != told:
+                    self._events.emit(Waiting(f"{self._label}: waiting for {(told := why)}"))
+                self._workplace.heed()
+                time.sleep(_POLL_S)
+                self.began = time.monotonic()
+        if why is not None:
+            raise NodeFault(f"The start ended while it was waiting for {why}.")
+        if told is not None:
+            self._events.say(f"{self._label}: left the queue")
+        self.gpus = list(running.granted())
+
+    def _time_the_start(self, client: Client, ended: threading.Event) -> None:
+        with suppress(Inconclusive):
+            while not ended.wait(_POLL_S):
+                if client.healthy():
+                    self._ready_s = time.monotonic() - self.began
+                    return
+
+    def _client(self, running: Running) -> Client:
+        return Client(
+            running.url,
+            api_key=running.api_key,
+            model=self._arm.served_name,
+            timeout=self._workplace.request_timeout,
+            alive=lambda: running.exit_code() is None,
+        )
+
+    def _complete_once(self, client: Client) -> Failure | None:
+        """A server can be healthy and still die of its first request."""
+        # Whisper and text-to-speech models complete no prompt.
+        if not (specs := [spec for spec in self._target.plan.target.suites if spec.name not in AUDIO_SUITES]):
+            return None
+        loads = Loads(SuiteSpec(name="loads", chat=all(spec.chat for spec in specs)))
+        counted = client.for_pass(1)
+        failure = loads.failure(list(loads.ask(counted, loads.questions)))
+        # Whether an arm that answers with errors is worse than the other takes more tries to tell.
+        return None if failure and failure.kind == "failed_requests" and counted.server_errors else failure
+
+    def _wait(self, running: Running, ready: Callable[[], bool], seconds: float | None = None) -> bool:
+        """False if the arm ends, or the time does, before it is ready."""
+        deadline = time.monotonic() + (seconds or self._workplace.start_timeout)
+        while running.exit_code() is None and time.monotonic() < deadline:
+            self._workplace.heed()
+            if ready():
+                return True
+            time.sleep(_POLL_S)
+        return False
+
+    def _behind_failed_requests(self, running: Running, client: Client, failure: Failure) -> Failure:
+        # A server of somebody else's that is silent altogether may just be out of reach.
+        if client.hung and (self._runtime.starts_servers or client.healthy()):
+            line = f"The server answered nothing for {self._workplace.request_timeout:g} s"
+            hint = "Look for a deadlock. If it is only slow, raise TWINRUN_REQUEST_TIMEOUT."
+            hung = Diagnosis(cause="unknown", line=line, hint=hint, signature=HUNG)
+            failure = Failure(kind=failure.kind, diagnosis=hung)
+        if not self._runtime.starts_servers:
+            return failure
+        if not self._wait(running, client.healthy, _DYING_S) and running.exit_code() is not None:
+            return self._failed(self._why_it_ended(running))
+        found = diagnose(running.log())
+        # vLLM logs a traceback even for a request that it rightly refuses.
+        if found.cause == "code" and "HTTP 4" not in (failure.diagnosis.line or ""):
+            return self._failed(found)
+        return (
+            failure
+            if found.cause in ("none", "unknown", "code")
+            else Failure(kind=failure.kind, diagnosis=found)
+        )
+
+    def _why_it_ended(self, running: Running) -> Diagnosis:
+        return why_it_ended(running.exit_code(), running.log(), self._workplace.start_timeout)
+
+    def _failed(self, diagnosis: Diagnosis, kind: FailureKind | None = None) -> Failure:
+        return Failure(
+            kind=kind or ("did_not_start" if self.start_s is None else "crashed"), diagnosis=diagnosis
+        )
+
+    def _prove(self, running: Running) -> None:
+        proof.check_files(self._arm.build, self._target.changes, running.events())

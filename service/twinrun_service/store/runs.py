@@ -44,6 +44,8 @@ class RunProgress(Value):
     done: int | None = None
     total: int | None = None
     """Questions of the pass under way."""
+    waiting: bool = False
+    """A server of the run is in a scheduler's queue."""
 
 
 @dataclass(frozen=True)

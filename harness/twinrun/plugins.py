@@ -51,6 +51,10 @@ def find(group: str, name: str) -> Entry | None:
     return found[0] if found else None
 
 
+def is_built_in(group: str, name: str) -> bool:
+    return any(entry.built_in for entry in _entries(group, *sys.path) if entry.name == name)
+
+
 def working(group: str, kind: type[_Kind]) -> dict[str, _Kind]:
     """Those that load, by name. The fault of any other is for whoever asks for it to hear."""
     loaded = {}

@@ -9,7 +9,8 @@ from twinrun.errors import BadInput, TwinrunError
 from twinrun.github.commits import commits_between
 from twinrun.github.pull_requests import image_of
 from twinrun.records.bisections import Candidate, Step
-from twinrun.records.targets import DEFAULT_SUITES, Override, suite_keys
+from twinrun.records.specs import default_suites, installed, listed_as, suite_keys
+from twinrun.records.targets import Override
 from twinrun.runs.bisection import Bisection, suite_of
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Protocol
@@ -150,13 +151,13 @@ def _order_for(order: BisectOrder, bisection: Bisection, step: Step, settings: S
 
 def _only(order: Order, suite: str) -> Order:
     """Another suite that stays undecided would spend its whole budget at every step."""
-    request, name = order.request, "logprobs" if suite.startswith("logprobs-") else suite
-    if name not in (request.suites or DEFAULT_SUITES):
+    request, name = order.request, listed_as(suite)
+    if name not in (request.suites or default_suites()):
         return order
     protocol = Protocol(**request.protocol.model_dump(include=suite_keys(name)))
-    return order.model_copy(
-        update={"request": request.model_copy(update={"suites": [name], "protocol": protocol})}
-    )
+    options = {to: keys for to, keys in request.options.items() if to in (name, installed(name).entry.name)}
+    narrowed = request.model_copy(update={"suites": [name], "protocol": protocol, "options": options})
+    return order.model_copy(update={"request": narrowed})
 
 
 def _cancelled(bisection: Bisection) -> Bisection:

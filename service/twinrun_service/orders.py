@@ -14,7 +14,7 @@ from twinrun.patches.patch import MAX_DIFF_BYTES
 from twinrun.records.documents import validate
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
 from twinrun.records.values import Value, repeated
-from twinrun.runs.request import PatchFile, Protocol, Request
+from twinrun.runs.request import PatchFile, Protocol, Request, SuiteOptions
 
 _PASTED = "patch.diff"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -68,6 +68,7 @@ class Serving(Plain, RuleOptions, Protocol):
     inspect: bool = True
     fresh: bool = False
     suites: list[Text] = Field(default_factory=list, max_length=100)
+    options: SuiteOptions = Field(default_factory=dict)
 
     def order(self, **more: Any) -> Order:
         fields = self.model_dump(include={*Request.model_fields, *Serving.model_fields})

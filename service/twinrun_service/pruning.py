@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from twinrun.errors import NodeFault, TwinrunError
+from twinrun.files.artifacts import KEPT_FILES
 from twinrun.records.results import Kept
 from twinrun.records.values import Value
 from twinrun.runtimes.docker.images import patched_images, remove_image
@@ -119,12 +120,13 @@ class _Pruner:
         counts = {
             run: self._retention.samples_of(run) for run in self._old_runs(self._settings.keep_samples_days)
         }
-        runs = [run for run, count in counts.items() if count]
+        files = self._files("samples", self._settings.keep_samples_days)
+        runs = [run for run, count in counts.items() if count or run in files.runs]
         if not self._dry_run:
             for run in runs:
                 self._retention.delete_samples(run)
             self._retention.delete_unused_prompts()
-        return Removed(runs=runs, count=sum(counts.values()))
+        return Removed(runs=runs, count=sum(counts.values()), bytes=files.bytes or None)
 
     def _images(self) -> Iterator[RemovedImage]:
         if self._settings.runtime != "docker":
@@ -146,12 +148,15 @@ class _Pruner:
 def _files_of(folder: Path, kind: Kept) -> list[Path]:
     if kind == "logs":
         return list(folder.glob("*/*.log"))
+    if kind == "samples":
+        return list(folder.glob(KEPT_FILES))
     return [file for file in folder.glob("clips/*") if file.suffix != ".log"]
 
 
 def _delete(files: list[Path], folder: Path) -> None:
     for file in files:
         file.unlink(missing_ok=True)
-    for emptied in (*{file.parent for file in files}, folder):
+    above = {parent for file in files for parent in file.parents if parent.is_relative_to(folder)}
+    for emptied in sorted(above, reverse=True):
         with suppress(OSError):
             emptied.rmdir()

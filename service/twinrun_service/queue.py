@@ -171,7 +171,9 @@ def require_fitting_nodes(plan: Plan, nodes: Mapping[str, Sequence[Gpu]]) -> Non
 
 def without_secrets(request: Request) -> Request:
     for part in (request, request.before, request.after):
-        named = filter(None, [part.image, part.model, request.pr, request.protocol.data])
+        named = filter(
+            None, [part.image, part.model, request.pr, *request.locations(), *request.option_flags()]
+        )
         _refuse_secrets(part.env, [*named, *server_args.without_ours(part.args)[0]])
     arms = {
         side: arm.model_copy(update={"args": _without_keys(arm.args)})

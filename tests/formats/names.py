@@ -10,7 +10,7 @@ import re
 import sys
 from inspect import Parameter
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, MethodType
 
 import griffe
 
@@ -103,7 +103,11 @@ def fault(line):
         return None
     if not callable(found):
         return "it cannot be called"
-    today = list(inspect.signature(found).parameters.values())
+    # A class that chooses a subclass takes whatever that one takes.
+    chooses = isinstance(found, type) and isinstance(vars(found).get("__new__"), staticmethod)
+    today = list(
+        inspect.signature(MethodType(found.__new__, found) if chooses else found).parameters.values()
+    )
     if isinstance(holder, type) and isinstance(inspect.getattr_static(holder, name, None), FunctionType):
         today = today[1:]
     return _refused_call(ast.parse(f"def f({parameters}: ...").body[0].args, inspect.Signature(today))
@@ -118,6 +122,8 @@ def _member(holder, name):
 def _sets(kind, name):
     constructor = vars(kind).get("__init__")
     assigned = constructor.__code__.co_names if isinstance(constructor, FunctionType) else ()
+    if "__getattr__" in vars(kind) and hasattr(kind, "model_construct") and kind.model_fields:
+        return hasattr(kind.model_construct(), name) or name in kind.model_fields
     return name in inspect.get_annotations(kind) or name in assigned
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from twinrun.records.samples import Sample
 from twinrun.suites.replies import NoAnswerError, read_chat, read_completion, read_echo, read_generated
 
 CALL = {"type": "function", "function": {"name": "add", "arguments": "{}"}}
@@ -56,3 +57,10 @@ def test_a_model_may_be_sure_of_all_but_one_of_its_own_words():
     assert read_generated(scoring([-1e-5] + [0.0] * 31), 32)
     with pytest.raises(NoAnswerError, match="all 32 of a text are zero"):
         read_generated(scoring([0.0] * 32), 32)
+
+
+def test_a_sample_keeps_the_tool_calls_in_a_form_that_can_be_stored():
+    reply = chat(tool_calls=[CALL, {"id": "half of a pair: \ud83d"}])
+    sample = reply.answering(Sample(suite="s", question="q"), scores={"right": 1.0})
+    stored = Sample.model_validate_json(sample.model_dump_json())
+    assert (stored.tool_calls, stored.scores) == ([CALL, {"id": "half of a pair: ?"}], {"right": 1.0})

@@ -1,8 +1,15 @@
 """Write files that other processes may read at any moment."""
 
+import hashlib
+import re
 import secrets
 import shutil
 from pathlib import Path
+
+from twinrun.errors import BadInput, NodeFault
+
+# A level deeper than a target's logs, so that no target's name can be mistaken for it.
+KEPT_FILES = "files/*/*"
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -14,6 +21,21 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def keep_file(folder: Path, data: bytes | Path, suffix: str) -> str:
+    """Where it now is, relative to the run's folder. It is named by its hash, so it is stored once."""
+    if not re.fullmatch(r"(\.[A-Za-z0-9]{1,16}){1,2}", suffix):
+        raise BadInput(f"An artifact's suffix looks like .json or .tar.gz, and {suffix!r} does not.")
+    try:
+        content = data.read_bytes() if isinstance(data, Path) else data
+        digest = hashlib.sha256(content).hexdigest()
+        name = f"files/{digest[:2]}/{digest}{suffix}"
+        if not (folder / name).exists():
+            write_atomically(folder / name, content)
+    except OSError as error:
+        raise NodeFault(f"Cannot store an artifact in {folder}: {error}.") from error
+    return name
 
 
 def share(source: Path, copy: Path) -> None:

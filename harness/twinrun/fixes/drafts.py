@@ -16,6 +16,7 @@ from twinrun.github.pull_requests import PullRequest
 from twinrun.patches import Patch, parse_diff, read_patch
 from twinrun.patches.patch import EDIT_SUFFIXES
 from twinrun.records.documents import MAX_BYTES, parse_document
+from twinrun.records.specs import default_suites
 from twinrun.records.targets import Target
 from twinrun.records.values import Value
 
@@ -30,7 +31,8 @@ targets:
   - name: main
     {model}
     args: []
-    suites: [loads, gsm8k, logprobs]
+    # With no list here, it gets the default suites. `twinrun suites` shows what there is.
+    # suites: [{suites}]
     # If stock fails here, say how, so that another failure is not taken for this one:
     # expect:
     #   message: text from the line that names the cause
@@ -94,11 +96,14 @@ def write_draft(draft: Draft, folder: Path, model: str | None, *, targets: Path 
 
 
 def _placeholder(model: str | None) -> str:
+    suites = ", ".join(default_suites())
     if not model:
-        return _PLACEHOLDER.format(model="# With no `model` here, `twinrun run` needs `--model`.")
+        return _PLACEHOLDER.format(
+            model="# With no `model` here, `twinrun run` needs `--model`.", suites=suites
+        )
     if is_folder_name(model):
         model = str(typed_path(model).absolute())
-    return _PLACEHOLDER.format(model=f"model: {_quoted(model)}")
+    return _PLACEHOLDER.format(model=f"model: {_quoted(model)}", suites=suites)
 
 
 def _with_targets(head: str, path: Path) -> str:

@@ -64,8 +64,9 @@ def load_fix(reference: str | Path) -> Fix:
     for name in fix.file.patch:
         _require_file(folder, name, "patch")
     for index, target in enumerate(fix.file.targets):
-        if target.probe and target.probe.script:
-            _require_file(folder, target.probe.script, f"targets[{index}].suites[0].script")
+        for at, spec in enumerate(target.suites):
+            for key, name in spec.fix_files().items():
+                _require_file(folder, name, f"targets[{index}].suites[{at}].{key}")
     return fix
 
 

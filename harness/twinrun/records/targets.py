@@ -1,16 +1,24 @@
 """A target: a checkpoint, how to serve it, what to ask it and how stock is expected to fail."""
 
 import shlex
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from twinrun import server_args
 from twinrun.records.failures import FailureKind
+from twinrun.records.specs import SuiteSpec as SuiteSpec
+from twinrun.records.specs import default_suites, kind_of
+from twinrun.records.values import Text as Text
 from twinrun.records.values import Value, repeated
 
-AUDIO_SUITES = ("speech", "transcription")
-DEFAULT_SUITES = ("gsm8k", "logprobs")
 NAME_PATTERN = r"^\w[\w.+-]*$"
 VARIABLE_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]*$"
 
@@ -31,8 +39,6 @@ Arguments = Annotated[list[str], BeforeValidator(_split)]
 Environment = dict[Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)], str]
 # Names become parts of file names.
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=100)]
-Text = Annotated[str, StringConstraints(min_length=1)]
-Language = Annotated[str, StringConstraints(pattern=r"^[a-z]{2,3}$")]
 
 
 class Hardware(Value):
@@ -71,79 +77,6 @@ class Reference(Override):
     max_loss: float = Field(0.03, gt=0, lt=1)
 
 
-class Limit(Value):
-    min: float | None = None
-    max: float | None = None
-
-    @model_validator(mode="after")
-    def _bounds_something(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("give `min`, `max` or both")
-        return self
-
-
-def suite_keys(name: str) -> set[str]:
-    """The keys of `SuiteSpec` that mean something to this suite."""
-    for_tasks = {"floor", "metric", "chat", "thinking", "max_tokens", "shots", "fixed_shots"}
-    for_audio = {"informational", "limit", "concurrency", "tolerance", "chat", "data", "language"}
-    return {
-        "loads": {"chat"},
-        "logprobs": {"informational", "limit", "concurrency", "tolerance", "long_tokens"},
-        "probe": {"script", "releases", "limits"},
-        "speech": {*for_audio, "seconds", "stream", "voice", "audio_tokens", "token_ms", "margin"},
-        "transcription": for_audio,
-    }.get(name, {"informational", "limit", "concurrency", *for_tasks})
-
-
-class SuiteSpec(Value):
-    """A suite and its protocol. What is left out is the task's own default."""
-
-    name: Text
-    """`loads`, `logprobs`, `speech`, `transcription`, `probe`, or an lm-eval task by name or by file."""
-    informational: bool = False
-    limit: int | None = Field(None, ge=1)
-    concurrency: int = Field(32, ge=1, le=4096)
-    floor: float | None = Field(None, ge=0, le=1)
-    metric: Text | None = None
-    chat: bool = False
-    thinking: bool | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    shots: int | None = Field(None, ge=0)
-    fixed_shots: bool = False
-    tolerance: float | None = Field(None, gt=0)
-    long_tokens: int | None = Field(None, ge=16)
-    data: Text | None = None
-    language: Language | None = None
-    seconds: float | None = Field(None, ge=10, le=3600)
-    """For speech: the length under test, which a clip has to reach to count as sound."""
-    stream: bool = False
-    voice: Text | None = None
-    audio_tokens: int | None = Field(None, ge=1)
-    token_ms: float | None = Field(None, gt=0)
-    margin: float | None = Field(None, gt=0, lt=1)
-    script: Text | None = None
-    releases: dict[str, str] = Field(default_factory=dict)
-    """For a probe: the versions of each package for which it is valid, such as `vllm: ==0.11.0`."""
-    limits: dict[str, Limit] = Field(default_factory=dict)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _keys_suit_the_suite(self) -> Self:
-        if unused := sorted(set(self.model_dump(exclude_defaults=True)) - suite_keys(self.name) - {"name"}):
-            raise ValueError(f"`{unused[0]}` means nothing to the suite `{self.name}`")
-        if self.name == "probe" and not (self.script and self.releases and self.limits):
-            raise ValueError("a probe needs `script`, `releases` and `limits`")
-        if self.name == "transcription" and not self.data:
-            raise ValueError("transcription needs `data`: a folder of recordings, or a data set on the hub")
-        if self.thinking is not None and not self.chat:
-            raise ValueError("`thinking` needs `chat: true`")
-        return self
-
-
 class Target(Value):
     name: Name
     model: Text | None = None
@@ -153,7 +86,9 @@ class Target(Value):
     args: Arguments = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
     hardware: Hardware = Hardware()
-    suites: list[SuiteSpec] = Field([SuiteSpec(name=name) for name in DEFAULT_SUITES], min_length=1)
+    suites: list[SerializeAsAny[SuiteSpec]] = Field(
+        default_factory=lambda: [SuiteSpec(name=name) for name in default_suites()], min_length=1
+    )
     expect: Expect | None = None
     control: bool = False
     local: bool = False
@@ -172,8 +107,8 @@ class Target(Value):
         names = [suite.name for suite in suites]
         if twice := repeated(names):
             raise ValueError(f"`{twice}` is listed twice")
-        if "probe" in names and len(names) > 1:
-            raise ValueError("a probe starts no server, so it needs a target of its own")
+        if names[1:] and (alone := [name for name in names if not kind_of(name).serves]):
+            raise ValueError(f"`{alone[0]}` starts no server, so it needs a target of its own")
         return suites
 
     @model_validator(mode="after")
@@ -184,4 +119,5 @@ class Target(Value):
 
     @property
     def probe(self) -> SuiteSpec | None:
-        return self.suites[0] if self.suites[0].name == "probe" else None
+        """Its suite, if that runs a script in place of a server."""
+        return None if kind_of(self.suites[0].name).serves else self.suites[0]

@@ -19,8 +19,8 @@ from twinrun.runs.starts import Start
 from twinrun.runs.workplace import Allotment, Progress, Workplace
 from twinrun.runtimes import proof
 from twinrun.runtimes.base import Event, Running, Runtime
+from twinrun.suites.base import Script
 from twinrun.suites.client import Client
-from twinrun.suites.probe.suite import Probe
 
 
 class Arm:
@@ -102,9 +102,11 @@ class Arm:
         self._version, self._kernels = self._version or account.version, self._kernels or account.kernels
         self.attempts.append(Attempt(number=self.attempt_number, log=self._kept(log), reused=baseline.origin))
 
-    def share_clips(self, baseline: Baseline, samples: Iterable[Sample]) -> None:
-        for clip in (str(sample.detail["clip"]) for sample in samples if "clip" in sample.detail):
-            share(baseline.artifacts / clip, self._workplace.artifacts / clip)
+    def share_artifacts(self, baseline: Baseline, samples: Iterable[Sample]) -> None:
+        for path in (path for sample in samples for path in sample.artifacts.values()):
+            share(baseline.artifacts / path, self._workplace.artifacts / path)
+
+    share_clips = share_artifacts
 
     def excuse(self) -> None:
         self._amend_last(excused=True)
@@ -116,7 +118,7 @@ class Arm:
         start = self._begin()
         self._attempt(start, partial(start.serve, ask))
 
-    def probe(self, probe: Probe) -> None:
+    def probe(self, probe: Script) -> None:
         start = self._begin()
         self._attempt(start, partial(start.probe, probe))
 

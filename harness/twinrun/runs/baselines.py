@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,6 +12,7 @@ from typing import Protocol
 
 from twinrun import server_args
 from twinrun.records.results import Reuse, Role
+from twinrun.records.specs import installed
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared, PreparedArm
 from twinrun.statistics import Ask
@@ -19,8 +21,8 @@ from twinrun.suites.base import Suite, Versioned
 SIDES: tuple[Role, Role] = ("before", "after")
 """The arms that can be reused."""
 
-# How answers are judged. `name` may be a path, and the suite's own name is in the key.
-_CHANGE_NO_ANSWER = {"name", "informational", "floor", "metric", "tolerance", "margin"}
+# `name` may be a path, and the suite's own name is in the key. The others say how answers are judged.
+_CHANGE_NO_ANSWER = {"name", "informational", "floor"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Baseline:
     account: Account
     passes: Sequence[Entry]
     artifacts: Path
-    """The folder that holds its log and its clips."""
+    """The folder that holds its log and its samples' artifacts."""
 
     def answers(self, suite: str, ask: Ask) -> Entry | None:
         asked = ((entry, entry.step.asked) for entry in self.passes)
@@ -84,10 +86,24 @@ def digest(*parts: object) -> str:
 
 
 def suite_key(suite: Suite) -> str:
-    # The hash says what the data is, wherever it came from.
-    protocol = {key: value for key, value in suite.protocol.items() if key != "source"}
-    spec = suite.spec.model_dump(mode="json", exclude=_CHANGE_NO_ANSWER | {"data"})
-    return digest(suite.name, protocol, spec, suite.version if isinstance(suite, Versioned) else None)
+    protocol = dict(suite.protocol)
+    if "sha256" in protocol:
+        # The hash says what the data is, wherever it came from.
+        protocol.pop("source", None)
+    spec = suite.spec.model_dump(mode="json", exclude=_CHANGE_NO_ANSWER | suite.spec.change_no_answer)
+    version = suite.version if isinstance(suite, Versioned) else None
+    plugin = installed(suite.spec.name)
+    code = plugin.entry.distribution, plugin.entry.version, plugin.code, _code_of(type(suite))
+    return digest(suite.name, protocol, spec, list(suite.questions), version, code)
+
+
+@functools.cache
+def _code_of(kind: type) -> str | None:
+    """For a suite that no plug-in's package holds, such as one that a script hands to a run."""
+    try:
+        return hashlib.sha256(Path(sys.modules[kind.__module__].__file__ or "").read_bytes()).hexdigest()
+    except (AttributeError, KeyError, OSError):
+        return None
 
 
 @functools.cache

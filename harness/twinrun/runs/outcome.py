@@ -18,7 +18,7 @@ def evidence(prepared: Prepared, runtime: Runtime) -> str:
     gpus = prepared.arms["after"].gpus
     place = f"{len(gpus)} x {gpus[0].name}" if gpus else "a CPU"
     if prepared.probe:
-        return f"a probe, {prepared.probe.spec.script}, on {place}. No model was served."
+        return f"{prepared.probe.title}, on {place}. No model was served."
     return f"serving {prepared.arms['after'].plan.model} on {place}."
 
 

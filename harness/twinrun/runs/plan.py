@@ -1,7 +1,7 @@
 """Turn a request into the patch and the arms of each target. Nothing is started or downloaded."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +14,8 @@ from twinrun.github.pull_requests import PullRequest, commit_image, fetch_pull_r
 from twinrun.patches import Patch, parse_diff, parse_patch, read_patch
 from twinrun.records.documents import validate
 from twinrun.records.results import PatchRecord, Role
-from twinrun.records.targets import Override, Target, is_endpoint, suite_keys
+from twinrun.records.specs import SuiteSpec, installed, kind_of, suite_keys
+from twinrun.records.targets import Override, Target, is_endpoint
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
 
@@ -36,6 +37,8 @@ class TargetPlan:
     target: Target
     arms: Mapping[Role, ArmPlan]
     notes: list[str]
+    default_suites: bool = False
+    """Whether nobody listed its suites."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,18 @@ class Plan:
 def make_plan(request: Request, workplace: Workplace) -> Plan:
     _check_form(request)
     fix = load_fix(request.fix) if request.fix else None
-    targets = [_adjusted(_with_data(target, fix), request) for target in _chosen_targets(fix, request)]
-    usable = {key for target in targets for spec in target.suites for key in suite_keys(spec.name)}
-    if idle := sorted(set(request.protocol.model_dump(exclude_none=True)) - usable):
-        raise BadInput(f"--{idle[0].replace('_', '-')} means nothing to any suite of this run.")
+    chosen = _chosen_targets(fix, request)
+    targets = [_adjusted(target, request, fix) for target in chosen]
+    _check_options(request, [spec for target in targets if not target.probe for spec in target.suites])
     patch, record, image = _patch(fix, request, workplace)
     image = image or (_INSTALLED if workplace.runtime == "process" else None)
-    planned = [_target_plan(target, image, request) for target in targets]
+    planned = [
+        replace(
+            _target_plan(target, image, request),
+            default_suites=not (request.suites or "suites" in written.model_fields_set),
+        )
+        for target, written in zip(targets, chosen, strict=True)
+    ]
     first = planned[0].arms
     subject = record.origin if record else f"{first['before'].image} against {first['after'].image}"
     if request.null:
@@ -117,18 +125,7 @@ def _chosen_targets(fix: Fix | None, request: Request) -> list[Target]:
     return chosen or list(known.values())
 
 
-def _with_data(target: Target, fix: Fix | None) -> Target:
-    """Where a fix says `data: ./calls`, it means its own folder."""
-    suites = [
-        spec.model_copy(update={"data": str((fix.folder / spec.data).absolute())})
-        if fix and spec.data and spec.data.startswith(".")
-        else spec
-        for spec in target.suites
-    ]
-    return target.model_copy(update={"suites": suites})
-
-
-def _adjusted(target: Target, request: Request) -> Target:
+def _adjusted(target: Target, request: Request, fix: Fix | None) -> Target:
     changes: dict[str, object] = {"inspect": target.inspect and request.inspect}
     changes["require_all"] = target.require_all or request.require_all
     if request.null:
@@ -139,21 +136,54 @@ def _adjusted(target: Target, request: Request) -> Target:
         # A control is there for its own checkpoint.
         if (request.model or request.revision) and (request.targets or not target.control):
             changes |= {"model": request.model or target.model, "revision": request.revision}
-        own = {spec.name: spec.model_dump(exclude_unset=True) for spec in target.suites}
-        # How this checkpoint has to be asked holds for another task too.
-        task = next((spec for spec in target.suites if "max_tokens" in suite_keys(spec.name)), None)
-        manner = task.model_dump(exclude={"floor", "metric", "shots"}, exclude_unset=True) if task else {}
-        protocol = request.protocol.model_dump(exclude_none=True)
-        changes["suites"] = [
-            own.get(name, _keys_for(name, manner if "max_tokens" in suite_keys(name) else {}))
-            | _keys_for(name, protocol)
-            for name in request.suites or own
-        ]
+        changes["suites"] = _suites(target, request, fix)
     return validate(target.model_dump() | changes, Target, f"target {target.name}")
 
 
-def _keys_for(suite: str, keys: Mapping[str, object]) -> dict[str, object]:
-    return {key: value for key, value in keys.items() if key in suite_keys(suite)} | {"name": suite}
+def _suites(target: Target, request: Request, fix: Fix | None) -> list[dict[str, object]]:
+    """An option comes from the target, then from its short form, then from `--set`."""
+    own = {spec.name: _as_written(spec, fix) for spec in target.suites}
+    short, suites = request.protocol.model_dump(exclude_none=True), []
+    for name in request.suites or own:
+        akin = next((spec for spec in target.suites if type(spec) is kind_of(name).options), None)
+        keys = own.get(name, akin.manner() if akin else {})
+        keys = keys | {key: value for key, value in short.items() if key in suite_keys(name)}
+        for address in _addresses(name):
+            keys |= request.options.get(address, {})
+        suites.append(keys | {"name": name})
+    return suites
+
+
+def _addresses(suite: str) -> list[str]:
+    """The names by which `--set` reaches it. A plug-in's own name reaches all of its suites."""
+    return [installed(suite).entry.name, suite] if kind_of(suite).serves else []
+
+
+def _as_written(spec: SuiteSpec, fix: Fix | None) -> dict[str, object]:
+    keys = spec.model_dump(exclude_unset=True)
+    return keys | {key: _in_folder(keys[key], fix.folder) for key in spec.locations() if fix and key in keys}
+
+
+def _in_folder(location: object, folder: Path) -> object:
+    """Where a fix says `./calls`, it means its own folder."""
+    if isinstance(location, list):
+        return [_in_folder(each, folder) for each in location]
+    if isinstance(location, Path) or (isinstance(location, str) and location.startswith(".")):
+        return str((folder / location).absolute())
+    return location
+
+
+def _check_options(request: Request, specs: list[SuiteSpec]) -> None:
+    usable = {key for spec in specs for key in suite_keys(spec.name)}
+    if idle := sorted(set(request.protocol.model_dump(exclude_none=True)) - usable):
+        raise BadInput(f"--{idle[0].replace('_', '-')} means nothing to any suite of this run.")
+    reached = {address for spec in specs for address in _addresses(spec.name)}
+    for suite, keys in request.options.items():
+        if suite not in reached:
+            others = ", ".join(dict.fromkeys(spec.name for spec in specs)) or "none"
+            raise BadInput(f"`{suite}` is not among this run's suites whose options can be set: {others}.")
+        if "name" in keys:
+            raise BadInput(f"`name` is not an option of {suite}. Choose suites with --suite.")
 
 
 def _patch(

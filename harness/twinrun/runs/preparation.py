@@ -13,13 +13,14 @@ from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, NodeUnfit, Pa
 from twinrun.patches import FileChange, Patch, apply_patch
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
-from twinrun.records.targets import SuiteSpec, is_endpoint, is_task_file
+from twinrun.records.specs import SuiteSpec
+from twinrun.records.targets import is_endpoint, is_task_file
 from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
 from twinrun.runs.workplace import Workplace
 from twinrun.runtimes.base import Build, Disk, Runtime
 from twinrun.runtimes.gpus import choose_gpus
-from twinrun.suites import Suite, build_suites
-from twinrun.suites.probe.suite import Probe
+from twinrun.suites import Script, Suite, SuiteContext
+from twinrun.suites.building import script_of, suites_of
 
 ARMS_ARE_ALIKE = "The two arms differ in nothing. To measure the noise between restarts, give --null."
 _PROBLEMS_SHOWN = 3
@@ -55,7 +56,7 @@ class Prepared:
     arms: Mapping[Role, PreparedArm]
     changes: Sequence[FileChange]
     suites: Sequence[Suite]
-    probe: Probe | None
+    probe: Script | None
     notes: Sequence[str]
     differ_by_patch_alone: bool
 
@@ -120,9 +121,17 @@ class Preparer:
             if arm.model and self._runtime.starts_servers:
                 self._runtime.disk.check(arm.model)
         gpus = place(plan, [] if gpus_wanted(plan) == 0 else self._runtime.gpus())
-        probe = Probe.read(target.probe, self._plan.folder or Path()) if target.probe else None
+        context = SuiteContext(
+            self._workplace,
+            self._say,
+            on_gpus=bool(gpus["before"]),
+            starts_servers=self._runtime.starts_servers,
+            by_default=plan.default_suites,
+            folder=self._plan.folder,
+        )
+        probe = script_of(target.probe, context) if target.probe else None
         paths = tuple(patch.paths) if patch else ()
-        distributions = ("vllm", *(probe.spec.releases if probe else ()))
+        distributions = ("vllm", *(probe.distributions if probe else ()))
         builds = {role: self._stock(arm.image, paths, distributions) for role, arm in plan.arms.items()}
         notes += [note for build in builds.values() for note in build.notes]
         changes = _changes(patch, builds["after"], notes) if patch else []
@@ -131,8 +140,7 @@ class Preparer:
             for build in builds.values():
                 probe.check_releases(build.name, build.versions)
         else:
-            specs = [self._located(spec) for spec in target.suites]
-            suites = build_suites(specs, self._workplace, self._say, on_gpus=bool(gpus["before"]))
+            suites = suites_of([self._located(spec) for spec in target.suites], context)
         _check_floors(suites)
         if "reference" in builds and not any(map(_has_a_score, suites)):
             notes.append("The reference arm is not used: it needs a task, such as gsm8k, that decides.")

@@ -1,5 +1,6 @@
 """Put one suite's questions to the arms of one target: which pass is next, and asking it."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -67,7 +68,7 @@ class Questioning(Answers):
         """Finish a pass of a suite that is scored later."""
         if not isinstance(self.suite, ScoredLater) or self._refusal:
             return None
-        current.hold(self.suite.scored(list(current.samples)))
+        current.hold(map(self._fit, self.suite.scored(list(current.samples))))
         if not current.whole:
             return None
         failure = self._failure(current.samples, self.samples("before") if against_before else [])
@@ -123,7 +124,7 @@ class Questioning(Answers):
         count(0, len(questions))
         with closing(self.suite.ask(client, questions)) as answers:
             for sample in answers:
-                current.add(sample.model_copy(update={"pass_number": current.ask.pass_number}))
+                current.add(self._fit(sample).model_copy(update={"pass_number": current.ask.pass_number}))
                 done = len(current.samples)
                 count(done, len(questions))
                 too_many = current.errors > MAX_FAILED_SHARE * len(questions)
@@ -134,6 +135,21 @@ class Questioning(Answers):
                         return failure or _failed_requests(self.suite.name, current.samples)
         current.whole, current.seconds = True, time.monotonic() - began
         return None
+
+    def _fit(self, sample: Sample) -> Sample:
+        """The statistics take these for granted, and a suite may come from any package."""
+        said = f"The suite {self.suite.name} gave question {sample.question}"
+        if sample.suite != self.suite.name:
+            raise Inconclusive(f"{said} a sample of `{sample.suite}`.")
+        if sample.error is not None and sample.scores:
+            raise Inconclusive(f"{said} both an error and scores.")
+        for metric in self.suite.metrics:
+            score = sample.scores.get(metric.name, 0)
+            if not math.isfinite(score):
+                raise Inconclusive(f"{said} the {metric.name} {score}, which is not finite.")
+            if metric.tolerance is None and not 0 <= score <= 1:
+                raise Inconclusive(f"{said} the {metric.name} {score}, which is not between 0 and 1.")
+        return sample
 
     def _conclude(self, done: Pass) -> Failure | None:
         self._count(done)

@@ -1,21 +1,30 @@
 """What a user asks for, in any of the three forms: a fix, an image and a patch, or two images."""
 
+import json
 import shlex
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from twinrun import redaction, server_args
+from twinrun.errors import BadInput
 from twinrun.github.pull_requests import PullRequest
+from twinrun.records.specs import kind_of, kinds
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
 from twinrun.records.values import Value
 
 HARDWARE = ("gpus", "compute_capability", "memory_gib")
 
+SuiteOptions = Annotated[dict[Text, dict[Text, JsonValue]], Field(max_length=100)]
+"""By suite and key. They replace what the target and `Protocol` say."""
+
 
 class Protocol(Value):
-    """Replaces the same keys of each suite to which they mean something."""
+    """Short forms, which set the option of this name in every suite that has one.
+
+    The list is closed. Any option of any suite can be given in a request's `options`.
+    """
 
     limit: int | None = Field(None, ge=1)
     concurrency: int | None = Field(None, ge=1)
@@ -63,6 +72,7 @@ class Request(Value):
     """Pass no patch while one of its changed functions did not run."""
     suites: list[Text] = Field(default_factory=list)
     protocol: Protocol = Protocol()
+    options: SuiteOptions = Field(default_factory=dict)
     gpus: int | None = Field(None, ge=0)
     compute_capability: float | None = Field(None, gt=0)
     memory_gib: float | None = Field(None, gt=0)
@@ -71,6 +81,18 @@ class Request(Value):
     env: Environment = Field(default_factory=dict)
     before: Override = Override()
     after: Override = Override()
+
+    def locations(self) -> list[str]:
+        """The paths and hub names that it gives to suites."""
+        short = self.protocol.model_dump()
+        given = [short.get(key) for kind in kinds().values() for key in kind.options.locations()]
+        for suite, keys in self.options.items():
+            given += map(keys.get, kind_of(suite).options.locations())
+        return list(dict.fromkeys(_texts(given)))
+
+    def option_flags(self) -> list[str]:
+        """As `--KEY=VALUE`, in which form a secret is known by its name."""
+        return [flag for keys in self.options.values() for flag in _as_flags(keys)]
 
     def command(self, **settings: object) -> str:
         """The command line that asks for the same under these settings, less any secret."""
@@ -96,8 +118,48 @@ class Request(Value):
                 words.append(f"--{side}-args={shlex.join(args)}")
         for name, value in (self.protocol.model_dump() | settings).items():
             words += _flag(name, value)
+        for suite, keys in self.options.items():
+            shown = redaction.args_without_secrets(_as_flags(keys))
+            words += _flag("set", [f"{suite}.{flag.removeprefix('--')}" for flag in shown])
         args = _shown(self.args)
         return shlex.join([*words, "--", *args] if args else words)
+
+
+def read_options(assignments: Iterable[str]) -> dict[str, dict[str, JsonValue]]:
+    """Each is `SUITE.KEY=VALUE`. A value stays text, for its suite to convert, unless it is plainly JSON."""
+    options: dict[str, dict[str, JsonValue]] = {}
+    for assignment in assignments:
+        named, equals, value = assignment.partition("=")
+        suite, _, key = named.rpartition(".")
+        if not (equals and suite and key):
+            raise BadInput(f"An option is given as SUITE.KEY=VALUE, and `{assignment}` is not.")
+        try:
+            options.setdefault(suite, {})[key] = json.loads(value) if _is_json(value) else value
+        except (ValueError, RecursionError) as error:
+            raise BadInput(
+                f"The value of {named} starts like JSON but is not JSON. Put text in double quotes."
+            ) from error
+    return options
+
+
+def _as_flags(keys: dict[str, JsonValue]) -> list[str]:
+    return [f"--{key}={_spelled(value)}" for key, value in keys.items()]
+
+
+def _is_json(value: str) -> bool:
+    return value == "null" or value.startswith(("[", "{", '"'))
+
+
+def _spelled(value: JsonValue) -> str:
+    return value if isinstance(value, str) and not _is_json(value) else json.dumps(value, ensure_ascii=False)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
 
 
 def _shown(args: list[str]) -> list[str]:

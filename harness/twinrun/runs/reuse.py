@@ -6,7 +6,6 @@ taking all of them would bias the test.
 
 from collections.abc import Callable
 
-from twinrun.records.targets import AUDIO_SUITES
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import Baseline
 from twinrun.runs.journal import Entry, Step
@@ -33,8 +32,7 @@ def reuse(state: State, arm: Arm, keep: Callable[[Entry], None], say: Callable[[
 
     def take(suite: Questioning, stored: Entry) -> None:
         entry = Entry(turn.model_copy(update={"asked": stored.step.asked}), stored.samples)
-        if suite.suite.spec.name in AUDIO_SUITES:
-            arm.share_clips(baseline, entry.samples)
+        arm.share_artifacts(baseline, entry.samples)
         suite.restore(entry)
         keep(entry)
 

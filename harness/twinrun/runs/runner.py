@@ -127,7 +127,9 @@ class Runner:
             )
         if prepared.probe:
             scores = {role: sample.scores for role, arm in arms.items() for sample in arm.probed}
-            suites = [SuiteResult(name="probe", protocol=prepared.probe.protocol, scores=scores)]
+            suites = [
+                SuiteResult(name=prepared.probe.spec.name, protocol=prepared.probe.protocol, scores=scores)
+            ]
         return TargetResult(
             name=target.name,
             verdict=verdict,

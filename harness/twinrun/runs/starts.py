@@ -13,16 +13,15 @@ from twinrun.records.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, Failu
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
-from twinrun.records.targets import AUDIO_SUITES, SuiteSpec
+from twinrun.records.specs import kind_of
 from twinrun.runs.endings import why_it_ended
 from twinrun.runs.events import Events, Waiting
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes import proof, variables
 from twinrun.runtimes.base import Launch, Running, Runtime, Scheduled
+from twinrun.suites import Script, completion
 from twinrun.suites.client import Client
-from twinrun.suites.loads.suite import Loads
-from twinrun.suites.probe.suite import Probe
 
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
@@ -101,7 +100,7 @@ class Start:
                 return self._behind_failed_requests(running, client, failure)
             return failure if running.exit_code() is None else self._failed(self._why_it_ended(running))
 
-    def probe(self, probe: Probe, running: Running) -> Failure | None:
+    def probe(self, probe: Script, running: Running) -> Failure | None:
         self._wait(running, lambda: False)
         if running.exit_code() != 0:
             return self._failed(self._why_it_ended(running), "crashed")
@@ -171,12 +170,10 @@ class Start:
 
     def _complete_once(self, client: Client) -> Failure | None:
         """A server can be healthy and still die of its first request."""
-        # Whisper and text-to-speech models complete no prompt.
-        if not (specs := [spec for spec in self._target.plan.target.suites if spec.name not in AUDIO_SUITES]):
+        if not (specs := [spec for spec in self._target.plan.target.suites if kind_of(spec.name).completes]):
             return None
-        loads = Loads(SuiteSpec(name="loads", chat=all(spec.chat for spec in specs)))
         counted = client.for_pass(1)
-        failure = loads.failure(list(loads.ask(counted, loads.questions)))
+        failure = completion.failure([completion.ask(counted, chat=all(spec.chat for spec in specs))])
         # Whether an arm that answers with errors is worse than the other takes more tries to tell.
         return None if failure and failure.kind == "failed_requests" and counted.server_errors else failure
 

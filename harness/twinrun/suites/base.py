@@ -5,10 +5,10 @@ from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
-from twinrun.records.deltas import Metric
+from twinrun.records.deltas import Delta, Metric
 from twinrun.records.failures import Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
+from twinrun.records.specs import SuiteSpec
 from twinrun.suites.client import Client
 from twinrun.suites.collapse import Damage
 
@@ -52,6 +52,41 @@ class Suite(Protocol):
 
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         """Figures that help to read the deltas and decide nothing."""
+
+
+class Script(Protocol):
+    """What each arm runs in place of a server. Its limits decide, with no statistics."""
+
+    @property
+    def spec(self) -> SuiteSpec: ...
+
+    @property
+    def title(self) -> str:
+        """For the report's line on the evidence."""
+
+    @property
+    def script(self) -> bytes:
+        """Python, for the arm's own interpreter."""
+
+    @property
+    def protocol(self) -> dict[str, JsonValue]: ...
+
+    @property
+    def distributions(self) -> Sequence[str]:
+        """Those whose versions `check_releases` needs."""
+
+    def check_releases(self, image: str, versions: Mapping[str, str | None]) -> None: ...
+
+    def sample(self, output: str) -> tuple[Sample, Failure | None]: ...
+
+    def deltas(self, before: Sample, after: Sample) -> list[Delta]: ...
+
+
+@runtime_checkable
+class ScoresPrompts(Protocol):
+    @property
+    def scores_prompts(self) -> bool:
+        """Whether its scores rest on the log-probabilities that a server reports for a prompt."""
 
 
 @runtime_checkable

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from twinrun.suites.base import Suite
+from twinrun.suites.base import ScoresPrompts, Suite
 
 # The method `mtp` or `deepseek_mtp` and the like, in JSON, after dots or after --spec-method.
 _MTP = re.compile(r"""method["']?[\s:=]+["']?(\w+_)?mtp\b""")
@@ -11,13 +11,7 @@ _MTP = re.compile(r"""method["']?[\s:=]+["']?(\w+_)?mtp\b""")
 
 def mtp_note(args: Sequence[str], suites: Sequence[Suite]) -> str | None:
     """A warning if the server drafts with MTP and some of these suites score prompts."""
-    # A task without a token limit generates nothing: it scores its choices as prompts.
-    scoring = [
-        suite.name
-        for suite in suites
-        if suite.spec.name == "logprobs"
-        or ("lm_eval" in suite.protocol and "max_tokens" not in suite.protocol)
-    ]
+    scoring = [suite.name for suite in suites if isinstance(suite, ScoresPrompts) and suite.scores_prompts]
     if not (scoring and _MTP.search(" ".join(args))):
         return None
     return (

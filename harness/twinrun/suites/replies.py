@@ -1,11 +1,13 @@
 """What a server's reply says, and whether it is an answer at all."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from twinrun.errors import Inconclusive
+from twinrun.records.samples import Sample
 
 # What Python says when vLLM tries to put NaN into a reply.
 _NOT_JSON = "Out of range float values"
@@ -51,6 +53,11 @@ class Reply:
     """As the server gave them."""
     stop_string: str | None = None
     """The one that ended the text, and is not part of it."""
+
+    def answering(self, asked: Sample, **fields: Any) -> Sample:
+        """The sample with all that the reply says, and with `fields`, such as its `scores`."""
+        said = {"answer": self.text, "reasoning": self.reasoning, "finish_reason": self.finish_reason}
+        return asked.model_copy(update={**said, "tool_calls": list(map(dict, self.tool_calls)), **fields})
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ def read_chat(reply: Any) -> Reply:
     choice = choices_of(reply)[0]
     message, finish_reason = choice["message"], as_text(choice.get("finish_reason"))
     reasoning = as_text(message.get("reasoning") or message.get("reasoning_content"))
-    calls = tuple(map(dict, message.get("tool_calls") or ()))
+    calls = tuple(map(_storable, message.get("tool_calls") or ()))
     # A reasoning parser keeps a turn's opening tokens to itself, and a low limit may allow no others.
     withheld = finish_reason == "length" and (reply.get("usage") or {}).get("completion_tokens")
     read = as_text if reasoning or calls or withheld else text_of
@@ -135,6 +142,10 @@ def read_generated(reply: Any, count: int) -> Scored:
     if count >= _SURE_OF_ITS_OWN and not any(scored.logprobs):
         raise _impossible(f"all {count} of a text are zero")
     return scored
+
+
+def _storable(call: Any) -> dict[str, Any]:
+    return dict(json.loads(text_of(json.dumps(dict(call), ensure_ascii=False, allow_nan=False))))
 
 
 def _read_scored(reply: Any, *, echoed: bool) -> Scored:

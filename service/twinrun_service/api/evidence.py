@@ -1,4 +1,4 @@
-"""A run's samples, changed answers, logs and clips."""
+"""A run's samples, changed answers, logs and artifacts."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,14 @@ from twinrun_service.store import Store, StoredSample
 router = APIRouter(prefix="/runs/{id}", tags=["evidence"])
 
 AUDIO_TYPES = {".wav": "audio/wav", ".flac": "audio/flac", ".ogg": "audio/ogg", ".mp3": "audio/mpeg"}
-_TYPES = ("text/plain", "application/octet-stream", *AUDIO_TYPES.values())
+# A browser runs nothing in these. Any other file, such as HTML or SVG, is only offered as a download.
+_SHOWN_TYPES = AUDIO_TYPES | {
+    ".txt": "text/plain",
+    ".json": "text/plain",
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+}
+_DOWNLOAD = "application/octet-stream"
 
 
 class Samples(Value):
@@ -91,7 +98,7 @@ def list_answers(
 
 @router.get("/artifacts")
 def list_artifacts(id: str, service: Service) -> Artifacts:
-    """Logs and clips."""
+    """Logs, clips and whatever else the suites kept."""
     folder = service.settings.artifacts_of(Store(service.engine).find(id))
     files = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
     return Artifacts(
@@ -99,13 +106,15 @@ def list_artifacts(id: str, service: Service) -> Artifacts:
     )
 
 
-@router.get("/artifacts/{path:path}", **not_json(*_TYPES))
+@router.get("/artifacts/{path:path}", **not_json(_DOWNLOAD, *_SHOWN_TYPES.values()))
 def get_artifact(id: str, path: str, service: Service) -> Response:
-    """A start's `log`, as far as it is written, or a sample's `detail.clip`, which takes range requests."""
+    """A start's `log`, as far as it goes, or one of a sample's `artifacts`, which takes range requests."""
     file = artifact(service.settings.artifacts_of(Store(service.engine).find(id)), path)
     if file.suffix == ".log":
         return StreamingResponse(_so_far(file), media_type="text/plain")
-    return FileResponse(file, media_type=AUDIO_TYPES.get(file.suffix, "application/octet-stream"))
+    if file.suffix in _SHOWN_TYPES:
+        return FileResponse(file, media_type=_SHOWN_TYPES[file.suffix])
+    return FileResponse(file, media_type=_DOWNLOAD, filename=file.name)
 
 
 def artifact(folder: Path, path: str) -> Path:

@@ -1,4 +1,4 @@
-"""The fixes, nodes and schedules that the operator has set up."""
+"""The fixes, suites, nodes and schedules that the operator has set up."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -10,6 +10,7 @@ from twinrun.errors import BadInput
 from twinrun.fixes.folders import load_fix
 from twinrun.records.targets import Hardware
 from twinrun.records.values import Value
+from twinrun.suites.offers import SuiteOffer, offers
 from twinrun_service.api.shapes import NEEDS_TOKEN, Limit, Moment, Service, refusals
 from twinrun_service.catalog import fix_folder, fix_folders
 from twinrun_service.nightly.findings import Night, Shift
@@ -43,6 +44,10 @@ class FixOffer(Value):
 
 class Fixes(Value):
     fixes: list[FixOffer]
+
+
+class Suites(Value):
+    suites: list[SuiteOffer]
 
 
 class Nodes(Value):
@@ -95,6 +100,12 @@ def get_fix(name: str, service: Service) -> FixOffer:
         TargetOffer(**t.model_dump(include=shown), suites=[s.name for s in t.suites]) for t in file.targets
     ]
     return FixOffer(name=name, summary=file.summary, image=file.image, links=file.links, targets=targets)
+
+
+@router.get("/suites")
+def list_suites() -> Suites:
+    """Those that are installed, with the keys that a run's `options` can give them."""
+    return Suites(suites=offers())
 
 
 @router.get("/nodes")

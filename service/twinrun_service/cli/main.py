@@ -22,6 +22,7 @@ from twinrun_service.cli.output import stderr
 from twinrun_service.cli.prune import prune
 from twinrun_service.cli.run import run
 from twinrun_service.cli.serve import migrate, serve, worker
+from twinrun_service.cli.suites import suites
 
 _BAD_PATH = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.ELOOP)
 
@@ -43,6 +44,7 @@ app.command()(doctor)
 app.command("import")(import_targets)
 app.command()(inspect)
 app.command()(listen)
+app.command()(suites)
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ class Shared:
     no_inspect: Annotated[bool, option(_SERVER, "Serve a checkpoint with problems.", "--no-inspect")] = False
     runtime: Annotated[str | None, option(_SERVER, "docker or process.")] = None
     suite: Annotated[
-        list[str] | None, option(_SUITES, "loads, logprobs, speech, transcription or an lm-eval task.")
+        list[str] | None, option(_SUITES, "One that `twinrun suites` lists, or an lm-eval task.")
     ] = None
     limit: Annotated[int | None, option(_SUITES, "Ask only the first questions.")] = None
     chat: Annotated[bool | None, option(_SUITES, "Ask by chat, not by completions.")] = None
@@ -55,6 +55,9 @@ class Shared:
     alpha: Annotated[float | None, option(_RULE, "The run's chance of a false alarm.")] = None
     max_passes: Annotated[int | None, option(_RULE, "The most passes an arm gets.")] = None
     max_added_questions: Annotated[int | None, option(_RULE, "The most questions to add.")] = None
+    assignments: Annotated[
+        list[str] | None, option(_SUITES, "Any option of one suite.", "--set", metavar="SUITE.KEY=VALUE")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.server and self.runtime:
@@ -62,8 +65,11 @@ class Shared:
 
     def fields(self) -> dict[str, Any]:
         """As the API names them."""
+        from twinrun.runs.request import read_options
+
         renamed = {"env": variables(self.env), "inspect": not self.no_inspect, "suites": self.suite or []}
-        others = ("server", "runtime", "no_inspect", "suite")
+        renamed["options"] = read_options(self.assignments or [])
+        others = ("server", "runtime", "no_inspect", "suite", "assignments")
         return {name: value for name, value in asdict(self).items() if name not in others} | renamed
 
 

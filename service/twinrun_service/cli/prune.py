@@ -41,7 +41,8 @@ def prune(
             stdout.print(
                 f"  {name}: {files.count:,} files of {len(files.runs):,} runs, {decimal(files.bytes or 0)}"
             )
-        stdout.print(f"  samples: {done.samples.count:,} of {len(done.samples.runs):,} runs")
+        theirs = f", with {decimal(done.samples.bytes)} of artifacts" if done.samples.bytes else ""
+        stdout.print(f"  samples: {done.samples.count:,} of {len(done.samples.runs):,} runs{theirs}")
         stdout.print(f"  patched images: {len(done.images):,}")
         if not dry_run:
             left = ", ".join(f"{count:,} {name}" for name, count in done.leftovers)

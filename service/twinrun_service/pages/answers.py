@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from twinrun_service.answers import Change, answers, find_suite, questions
 from twinrun_service.api.shapes import Service
-from twinrun_service.pages.audio import AUDIO_SUITES
+from twinrun_service.pages.audio import audio_in
 from twinrun_service.pages.pairs import pair_of
 from twinrun_service.pages.positions import suite_chart
 from twinrun_service.pages.rendering import page
@@ -42,7 +42,7 @@ def answers_page(
         change=change,
         pairs=[pair_of(each, its_target, its_suite) for each in shown],
         chart=suite_chart(its_suite),
-        audible=its_suite.name in AUDIO_SUITES,
+        audible=bool(audio_in(its_suite)),
         start=start,
         step=_AT_ONCE,
         total=len(asked),

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from twinrun.records.results import RunResult, SuiteResult, TargetResult
 from twinrun.records.samples import Sample
-from twinrun.records.targets import AUDIO_SUITES as AUDIO_SUITES
+from twinrun.records.specs import kinds, listed_as
 from twinrun.suites.audio.listening import Listening
 from twinrun_service.answers import answers, find_suite
 from twinrun_service.api.evidence import artifact
@@ -60,10 +60,10 @@ def audio_page(
 ) -> Response:
     store = Store(service.engine)
     run = store.run(id)
-    audible = (
-        s.name for t in run.targets if target in (None, t.name) for s in t.suites if s.name in AUDIO_SUITES
-    )
-    its_target, its_suite = find_suite(run, target, suite or next(audible, AUDIO_SUITES[0]))
+    audible = (s.name for t in run.targets if target in (None, t.name) for s in t.suites if audio_in(s))
+    if not (suite := suite or next(audible, None)):
+        raise NotFound(f"The run {run.id} has no such clip.")
+    its_target, its_suite = find_suite(run, target, suite)
     asked = clips_of(store, run, its_target, its_suite)
     if not asked or question not in (None, *asked):
         raise NotFound(f"The run {run.id} has no such clip.")
@@ -94,6 +94,12 @@ def spectrogram_image(service: Service, id: str, path: str) -> Response:
     )
 
 
+def audio_in(suite: SuiteResult) -> str | None:
+    """A suite whose plug-in is gone is shown as text."""
+    kind = kinds().get(listed_as(suite.name))
+    return kind.audio if kind else None
+
+
 def clips_of(store: Store, run: RunResult, target: TargetResult, suite: SuiteResult) -> list[str]:
     """Those that changed come first."""
     return list(
@@ -107,7 +113,7 @@ def hearing_of(
     [both] = answers(store, run, target, suite, [question])
     pair = pair_of(both, target, suite)
     samples = {role: side.sample for role, side in pair.sides.items() if side}
-    if suite.name == "transcription":
+    if audio_in(suite) == "questions":
         return _transcribed(pair, {role: s for role, s in samples.items() if "clip" in s.detail}, folder)
     tracks = [_spoken(role, samples.get(role), folder) for role in pair.sides]
     duration_s = max(track.duration_s or 0 for track in tracks)

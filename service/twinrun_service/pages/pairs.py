@@ -4,7 +4,6 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from typing import Any, cast
 
 from twinrun.records.deltas import Delta
 from twinrun.records.results import SuiteResult, TargetResult
@@ -37,6 +36,11 @@ class Side:
     extracted: str | None
     answer: Parted
     reasoning: Parted
+
+    @property
+    def tool_calls(self) -> str:
+        calls = self.sample.tool_calls
+        return json.dumps(calls, indent=2, ensure_ascii=False) if calls else ""
 
 
 @dataclass(frozen=True)
@@ -105,10 +109,16 @@ def _side(
         score=None
         if badge or score is None
         else f"{metric} {phrases.amount(score, delta.unit if delta else '')}",
-        extracted=cast("dict[str, str]", sample.detail.get("extracted", {})).get(metric.rpartition(",")[2]),
+        extracted=_extracted(sample, metric),
         answer=parted(sample.answer or "", (other.answer or "") if other else None),
         reasoning=parted(sample.reasoning or "", (other.reasoning or "") if other else None),
     )
+
+
+def _extracted(sample: Sample, metric: str) -> str | None:
+    found = sample.detail.get("extracted")
+    found = found.get(metric.rpartition(",")[2]) if isinstance(found, dict) else found
+    return None if found is None else str(found)
 
 
 def _question(prompt: str) -> str:
@@ -122,7 +132,11 @@ def _question(prompt: str) -> str:
 
 def _right_answer(sample: Sample) -> str | None:
     right = str(sample.detail.get("target") or sample.detail.get("reference") or "")
-    choices = [choice["text"].strip() for choice in cast("list[Any]", sample.detail.get("choices", []))]
+    listed = sample.detail.get("choices")
+    choices = [
+        str(choice.get("text") if isinstance(choice, dict) else choice).strip()
+        for choice in (listed if isinstance(listed, list) else [])
+    ]
     if right.isdecimal() and int(right) < len(choices) and right not in choices:
         return str(choices[int(right)])
     return right.rpartition(_FINAL)[2].strip() or None

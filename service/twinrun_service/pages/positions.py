@@ -17,15 +17,24 @@ _SMALL = 80  # Pixels.
 
 def suite_chart(suite: SuiteResult) -> Chart | None:
     rows = cast("Rows", suite.figures.get("by_position"))
-    if not rows:
-        return None
-    if "mean_gap" in rows[0]:
+    if _all_have(rows, "positions", "mean_gap", "tokens"):
         return _gap_by_band(rows)
+    if not _all_have(rows, "start_s", "before", "after"):
+        return None
     end_s = rows[-1]["start_s"] + (rows[1]["start_s"] - rows[0]["start_s"] if rows[1:] else 1)
     rates = {role: [(row["start_s"], row[role]) for row in rows] for role in ("before", "after")}
     worse = cast("float | None", suite.figures.get("first_worse_s"))
     marks = [] if worse is None else [Mark("after", share(worse, end_s), f"Worse from {clock(worse)}")]
     return error_rates("Words wrong by position, over all recordings", rates, end_s, marks)
+
+
+def _all_have(rows: object, *keys: str) -> bool:
+    """Any suite may use the name of a figure for something else."""
+    return (
+        isinstance(rows, list)
+        and bool(rows)
+        and all(isinstance(r, dict) and r.keys() >= {*keys} for r in rows)
+    )
 
 
 def error_rates(
@@ -46,7 +55,7 @@ def token_gaps(before: Sample, after: Sample) -> Chart | None:
     tokens = before.detail.get("tokens_sha256")
     if not tokens or tokens != after.detail.get("tokens_sha256") or "prompt_logprobs" in before.detail:
         return None
-    was, now = (cast("list[float]", sample.detail["logprobs"]) for sample in (before, after))
+    was, now = (cast("list[float]", sample.detail.get("logprobs", [])) for sample in (before, after))
     if not (gaps := [abs(one - other) for one, other in zip(was, now, strict=False)]):
         return None
     width = -(-len(gaps) // _MOST_POINTS)

@@ -12,7 +12,7 @@ from twinrun.records.results import RunResult
 from twinrun.suites.audio.listening import NotAudio
 from twinrun_service.answers import answers, comment
 from twinrun_service.api.evidence import AUDIO_TYPES
-from twinrun_service.pages.audio import AUDIO_SUITES, clips_of, hearing_of
+from twinrun_service.pages.audio import audio_in, clips_of, hearing_of
 from twinrun_service.pages.logs import numbered
 from twinrun_service.pages.pairs import pair_of
 from twinrun_service.pages.rendering import STATIC, templates
@@ -32,7 +32,7 @@ def report(store: Store, run: RunResult, folder: Path) -> str:
     for target in [] if "samples" in run.pruned else run.targets:
         for suite in target.suites:
             key = target.name, suite.name
-            if suite.name not in AUDIO_SUITES:
+            if not audio_in(suite):
                 shown = answers(store, run, target, suite, suite.lost[:_LOST_ANSWERS])
                 lost[key] = [pair_of(each, target, suite) for each in shown]
             elif asked := clips_of(store, run, target, suite):

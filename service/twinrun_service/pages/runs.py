@@ -13,7 +13,7 @@ from twinrun.reports import phrases
 from twinrun_service.answers import comment
 from twinrun_service.api.runs import list_runs
 from twinrun_service.api.shapes import Service
-from twinrun_service.pages.audio import AUDIO_SUITES
+from twinrun_service.pages.audio import audio_in
 from twinrun_service.pages.charts import Interval
 from twinrun_service.pages.positions import suite_chart
 from twinrun_service.pages.rendering import page
@@ -79,7 +79,8 @@ def evidence(run: RunResult) -> dict[str, Any]:
         "patch_rest": len(lines[_PATCH_LINES:]),
         "interval_of": Interval.of,
         "chart_of": suite_chart,
-        "audio_suites": AUDIO_SUITES,
+        "charted_of": lambda target: list(filter(suite_chart, target.suites)),
+        "audio_in": audio_in,
     }
 
 

@@ -9,6 +9,8 @@ from fastapi import APIRouter, Request, Response
 
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.records.documents import validate
+from twinrun.records.specs import default_suites, kinds
+from twinrun.runs.request import read_options
 from twinrun_service.api import runs
 from twinrun_service.api.guard import FORMS
 from twinrun_service.api.shapes import Service, status_of
@@ -64,6 +66,8 @@ def _form(
         fields=fields,
         problem=error and str(error),
         fixes=list(fix_folders(service.settings)),
+        suites=[name for name, it in kinds().items() if it.serves and not it.takes_other_names],
+        default_suites=default_suites(),
         allowed_images=service.settings.allowed_images,
         nonce=secrets.token_hex(8),
     )
@@ -75,6 +79,8 @@ def _submission(kind: Kind, fields: dict[str, str]) -> Submission:
     given: dict[str, object] = {name: value.strip() for name, value in fields.items() if name != "nonce"}
     for name in given.keys() & {"suites", "targets"}:
         given[name] = fields[name].replace(",", " ").split()
+    if "options" in fields:
+        given["options"] = read_options(filter(None, map(str.strip, fields["options"].split("\n"))))
     if "patch" in fields:
         # A diff's last line may be one space, and pasting often drops the line end after it.
         given["patch"] = fields["patch"].removesuffix("\n") + "\n"

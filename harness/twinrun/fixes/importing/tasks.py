@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from twinrun.fixes.importing.sections import ANY_TEXT, NUMBER, POSITIVE, TEXT, Section
-from twinrun.records.targets import is_task_file, suite_keys
+from twinrun.records.specs import kind_of
+from twinrun.records.targets import is_task_file
 
 GSM8K_QUESTIONS = 1319
 
@@ -15,7 +16,7 @@ _OWN_SETTINGS = "twinrun asks with the task's own generation settings. To change
 def task_name(task: Section, earlier: Collection[str]) -> str | None:
     """None, with the task dropped, if it cannot be one of the target's suites."""
     name = task.require("name", TEXT)
-    if is_task_file(name) or "shots" not in suite_keys(name):
+    if is_task_file(name) or not kind_of(name).takes_other_names:
         task.drop(f"To twinrun, `{name}` is not the name of an lm-eval task.")
     elif name in earlier:
         task.drop(f"A target asks `{name}` only once.")

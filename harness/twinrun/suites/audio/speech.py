@@ -14,24 +14,20 @@ from twinrun.errors import BadInput
 from twinrun.records.deltas import Metric
 from twinrun.records.failures import Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
-from twinrun.runs.workplace import Workplace
 from twinrun.statistics.clips import CLIPS
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.audio import audio_client, clips, damage, scripts
 from twinrun.suites.audio.damage import Heard, Outcome
 from twinrun.suites.audio.listening import Listening, NotAudio, open_judge
+from twinrun.suites.audio.options import AUDIO_TOKENS, SECONDS, TOKEN_MS, SpeechSpec
 from twinrun.suites.audio.scorer import Job, Scorer
 from twinrun.suites.client import Client, RequestFailed
+from twinrun.suites.context import RunSettings
 
-# Qwen's speech tokens last 80 ms. Its speech was reported to decay near 240 s, under a cap of 4,096 tokens.
-_TOKEN_MS, _SECONDS, _AUDIO_TOKENS = 80.0, 260.0, 4096
 # A vocoder drops a few frames at each end, and a few samples of every chunk.
 _CAP_REACHED = 0.98
 _TEXT_TOKENS_A_SECOND = 8
-_MARGIN = 0.25
-_TOLERANCE_MOS = 0.1
 _TALKER_STOP = 2150
 # `/v1/audio/speech` refuses a higher cap, for nearly every model.
 _MOST_TTS_TOKENS = 4096
@@ -41,11 +37,11 @@ class Speech:
     name = "speech"
     spare_questions: Sequence[str] = ()
 
-    def __init__(self, spec: SuiteSpec, workplace: Workplace, say: Callable[[str], None]) -> None:
+    def __init__(self, spec: SpeechSpec, workplace: RunSettings, say: Callable[[str], None]) -> None:
         self.spec, self._workplace = spec, workplace
-        self._seconds = spec.seconds or _SECONDS
-        token_s = (spec.token_ms or _TOKEN_MS) / 1000
-        usual_cap_s = self._seconds / _SECONDS * _AUDIO_TOKENS * _TOKEN_MS / 1000
+        self._seconds = spec.seconds
+        token_s = spec.token_ms / 1000
+        usual_cap_s = self._seconds / SECONDS * AUDIO_TOKENS * TOKEN_MS / 1000
         usual = round(usual_cap_s / token_s)
         self._tokens = spec.audio_tokens or (usual if spec.chat else min(usual, _MOST_TTS_TOKENS))
         self._cap_s = self._tokens * token_s
@@ -59,8 +55,8 @@ class Speech:
         self._scripts = {str(index): script for index, script in enumerate(self._find_scripts())}
         self.questions = list(self._scripts)
         self.metrics = [
-            Metric(name="sound", primary=True, margin=spec.margin or _MARGIN),
-            Metric(name="late_quality", primary=True, tolerance=spec.tolerance or _TOLERANCE_MOS, unit="MOS"),
+            Metric(name="sound", primary=True, margin=spec.margin),
+            Metric(name="late_quality", primary=True, tolerance=spec.tolerance, unit="MOS"),
         ]
         language = spec.language or (None if spec.data else "en")
         another = partial(open_judge, workplace.whisper, workplace.cache, say)
@@ -142,7 +138,9 @@ class Speech:
         finish_reason = "length" if clip.duration_s >= _CAP_REACHED * self._cap_s else "stop"
         path = clips.keep(self._workplace.artifacts, clip.flac, ".flac")
         detail = {"clip": path, "seams": clip.seams, "cut": clip.cut}
-        return asked.model_copy(update={"finish_reason": finish_reason, "detail": detail})
+        return asked.model_copy(
+            update={"finish_reason": finish_reason, "detail": detail, "artifacts": {"clip": path}}
+        )
 
     def _job(self, sample: Sample) -> Job | None:
         if "clip" not in sample.detail:

@@ -14,18 +14,17 @@ from twinrun.errors import NodeFault
 from twinrun.records.deltas import Metric
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
-from twinrun.runs.workplace import Workplace
 from twinrun.statistics.unbounded import FEWEST
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.audio import audio_client, clips
 from twinrun.suites.audio.listening.extra import require_audio_extra
 from twinrun.suites.audio.listening.words import align, unit_name, units_of
+from twinrun.suites.audio.options import TranscriptionSpec
 from twinrun.suites.audio.recordings import Recording, find_recordings
 from twinrun.suites.client import Client, RequestFailed
+from twinrun.suites.context import RunSettings
 
-_TOLERANCE = 0.005
 _SAMPLING = {"temperature": 0, "seed": 1234}
 _INSTRUCTION = "Transcribe this recording word for word. Reply with the transcript and nothing else."
 # About twice what quick speech needs, so that only a loop reaches the limit.
@@ -39,13 +38,13 @@ class Transcription:
     name = "transcription"
     spare_questions: Sequence[str] = ()
 
-    def __init__(self, spec: SuiteSpec, workplace: Workplace, say: Callable[[str], None]) -> None:
+    def __init__(self, spec: TranscriptionSpec, workplace: RunSettings, say: Callable[[str], None]) -> None:
         require_audio_extra()
         self.spec, self._artifacts = spec, workplace.artifacts
-        found = find_recordings(str(spec.data), spec.limit, workplace.cache, say)
+        found = find_recordings(spec.data, spec.limit, workplace.cache, say)
         self._recordings = {recording.path.name: recording for recording in found}
         self.questions = list(self._recordings)
-        kind: dict[str, Any] = dict(higher_is_better=False, tolerance=spec.tolerance or _TOLERANCE)
+        kind: dict[str, Any] = dict(higher_is_better=False, tolerance=spec.tolerance)
         self.metrics = [
             Metric(name="wer", primary=True, unit="fraction", **kind),
             Metric(name="late_wer", unit="fraction", **kind),
@@ -90,7 +89,7 @@ class Transcription:
             data, suffix = recording.path.read_bytes(), recording.path.suffix.lower()
         except OSError as error:
             raise NodeFault(f"{recording.path} can no longer be read: {error.strerror}.") from error
-        kept = {"clip": clips.keep(self._artifacts, data, suffix), "reference": recording.text}
+        kept = {"clip": clips.keep(self._artifacts, data, suffix)}
         asked = Sample(suite=self.name, question=question, prompt=_INSTRUCTION if self.spec.chat else "")
         upload = f"recording{suffix}", data
         try:
@@ -103,7 +102,10 @@ class Transcription:
         except RequestFailed as failure:
             return collapse.unanswered(asked, failure)
         scores, detail = _marked(recording, answer)
-        return asked.model_copy(update={"answer": answer, "scores": scores, "detail": kept | detail})
+        detail = {**kept, "reference": recording.text, **detail}
+        return asked.model_copy(
+            update={"answer": answer, "scores": scores, "detail": detail, "artifacts": kept}
+        )
 
 
 def _marked(recording: Recording, answer: str) -> tuple[dict[str, float], dict[str, JsonValue]]:

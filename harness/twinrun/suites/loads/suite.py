@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from twinrun.records.deltas import Metric
-from twinrun.records.failures import Diagnosis, Failure
+from twinrun.records.failures import Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
-from twinrun.suites import collapse
-from twinrun.suites.client import Client, Reply, RequestFailed
+from twinrun.records.specs import SuiteSpec
+from twinrun.suites import completion
+from twinrun.suites.client import Client
+from twinrun.suites.plugin import SuitePlugin
 
-_PROMPT = "The capital of France is"
-# More than one, so that decode runs as well as prefill.
-_TOKENS = 8
+
+class LoadsSpec(SuiteSpec):
+    chat: bool = False
+    """Ask by chat, not by completions."""
 
 
 @dataclass(frozen=True)
@@ -27,34 +29,21 @@ class Loads:
 
     @property
     def protocol(self) -> Mapping[str, JsonValue]:
-        return {"chat": self.spec.chat, "max_tokens": _TOKENS}
+        return {"chat": self.spec.chat, "max_tokens": completion.TOKENS}
 
     def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
         for question in questions:
-            asked = Sample(suite=self.name, question=question, prompt=_PROMPT)
-            try:
-                reply = self._complete(client)
-            except RequestFailed as failure:
-                yield collapse.unanswered(asked, failure)
-            else:
-                said = {"answer": reply.text, "reasoning": reply.reasoning}
-                yield asked.model_copy(update={**said, "finish_reason": reply.finish_reason})
+            yield completion.ask(client, chat=self.spec.chat, suite=self.name, question=question)
 
     def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
-        error = next((sample.error for sample in samples if sample.error), None)
-        if error is None:
-            return None
-        diagnosis = Diagnosis(cause="unknown", line=error)
-        return collapse.non_finite(samples) or Failure(kind="failed_requests", diagnosis=diagnosis)
+        return completion.failure(samples)
 
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         return {}
 
-    def _complete(self, client: Client) -> Reply:
-        listed = client.models()
-        if client.model not in listed:
-            raise RequestFailed(f"The server lists {', '.join(listed) or 'no model'}, not {client.model}")
-        settings = {"max_tokens": _TOKENS, "temperature": 0, "ignore_eos": True}
-        if self.spec.chat:
-            return client.chat([{"role": "user", "content": _PROMPT}], **settings)
-        return client.complete(_PROMPT, **settings)
+
+PLUGIN = SuitePlugin(
+    summary="Whether the server lists its model and completes a prompt. Gibberish passes.",
+    options=LoadsSpec,
+    build=lambda spec, context: Loads(spec),
+)

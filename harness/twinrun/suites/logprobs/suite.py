@@ -14,13 +14,13 @@ from twinrun.errors import Inconclusive
 from twinrun.records.deltas import Metric
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
 from twinrun.statistics.unbounded import FEWEST
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.base import Suite
 from twinrun.suites.client import Client, RequestFailed
 from twinrun.suites.logprobs import gaps
+from twinrun.suites.logprobs.options import LogprobsSpec
 from twinrun.suites.logprobs.texts import find_texts
 
 # For worked, long and decoded texts: how many are asked, and how many there are with the spare ones.
@@ -29,18 +29,18 @@ _ON_GPUS = (256, 1024), (48, 192), (256, 1024)
 _ELSEWHERE = (224, 448), (6, 48), (12, 96)
 _WORKED_A_LONG_TEXT, _WORKED_A_DECODE = 4, 2
 # A server holds a float for every vocabulary entry at every position scored, outside its memory plan.
-_LONG_TOKENS = 2048
+_WORKED_TOKENS = 2048
 _DECODED_TOKENS = 32
 _CLEARLY_WORSE_NATS = 2.0
 
 
-def logprob_suites(spec: SuiteSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> list[Suite]:
+def logprob_suites(spec: LogprobsSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> list[Suite]:
     texts = find_texts(gsm8k_dir)
     sizes = _limited(spec.limit, len(texts.problems)) if spec.limit else _ON_GPUS if on_gpus else _ELSEWHERE
     (worked, all_worked), (long, all_long), (decoded, all_decoded) = sizes
-    tokens = spec.long_tokens or _LONG_TOKENS
+    tokens = spec.long_tokens
     return [
-        _Worked(spec, texts.source, texts.worked(all_worked), worked, _LONG_TOKENS),
+        _Worked(spec, texts.source, texts.worked(all_worked), worked, _WORKED_TOKENS),
         _Long(spec, texts.source, texts.long(all_long, tokens), long, tokens),
         _Decode(spec, texts.source, texts.openings(all_decoded), decoded, _DECODED_TOKENS),
     ]
@@ -56,15 +56,17 @@ def _limited(limit: int, problems: int) -> tuple[tuple[int, int], ...]:
 class _Scoring(ABC):
     name: str
     _metric: ClassVar[str]
-    _tolerance: ClassVar[float] = 0.005
+    scores_prompts = True
 
-    def __init__(self, spec: SuiteSpec, source: str, texts: list[str], count: int, max_tokens: int) -> None:
+    def __init__(
+        self, spec: LogprobsSpec, source: str, texts: list[str], count: int, max_tokens: int
+    ) -> None:
         self.spec = spec
         self._max_tokens = max_tokens
         self._texts = {str(index): text for index, text in enumerate(texts)}
         self.questions, self.spare_questions = list(self._texts)[:count], list(self._texts)[count:]
         self.version = _hash(texts)
-        tolerance = spec.tolerance or self._tolerance
+        tolerance = spec.tolerance
         self.metrics = [Metric(name=self._metric, primary=True, higher_is_better=False, tolerance=tolerance)]
         self.protocol: Mapping[str, JsonValue] = {
             "source": source,

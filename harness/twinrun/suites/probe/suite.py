@@ -3,32 +3,73 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 
 from twinrun.errors import BadInput, Inconclusive
 from twinrun.files.text import MIB, read_text
 from twinrun.records.deltas import Delta
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
+from twinrun.records.specs import SuiteSpec
+from twinrun.records.values import Text, Value
 from twinrun.records.verdicts import Verdict
+from twinrun.suites.plugin import ScriptPlugin
 
 NAME = "probe"
 
 
+class Limit(Value):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        return self
+
+
+class ProbeSpec(SuiteSpec):
+    script: Text
+    """A Python file in the fix's folder, which prints a line like `{"metrics": {"name": 0.5}}`."""
+    releases: dict[str, str]
+    """The versions of each package for which it is valid, such as `vllm: "==0.11.0"`."""
+    limits: dict[str, Limit]
+    """By metric, its `min`, its `max` or both. An arm that misses one fails."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_whole(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and not all(map(keys.get, ("script", "releases", "limits"))):
+            raise ValueError("a probe needs `script`, `releases` and `limits`")
+        return keys
+
+    def fix_files(self) -> dict[str, str]:
+        return {"script": self.script}
+
+
 @dataclass(frozen=True)
 class Probe:
-    spec: SuiteSpec
+    spec: ProbeSpec
     script: bytes
 
     @classmethod
-    def read(cls, spec: SuiteSpec, folder: Path) -> "Probe":
-        return cls(spec, read_text(folder / str(spec.script), limit=MIB).encode())
+    def read(cls, spec: ProbeSpec, folder: Path) -> "Probe":
+        return cls(spec, read_text(folder / spec.script, limit=MIB).encode())
+
+    @property
+    def title(self) -> str:
+        return f"a probe, {self.spec.script}"
+
+    @property
+    def distributions(self) -> Sequence[str]:
+        return list(self.spec.releases)
 
     @property
     def protocol(self) -> dict[str, JsonValue]:
@@ -58,7 +99,7 @@ class Probe:
                 'Its output must have a line like {"metrics": {"name": 0.5}}.'
             )
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        sample = Sample(suite=NAME, question=str(self.spec.script), scores=finite)
+        sample = Sample(suite=NAME, question=self.spec.script, scores=finite)
         for name, limit in self.spec.limits.items():
             if name not in finite:
                 missed = "which is not a finite number"
@@ -96,6 +137,13 @@ class Probe:
             for name, value in before.scores.items()
             if name in after.scores
         ]
+
+
+PLUGIN = ScriptPlugin(
+    summary="A script of the fix, which runs in place of a server.",
+    options=ProbeSpec,
+    build=lambda spec, context: Probe.read(spec, context.folder or Path()),
+)
 
 
 def _last_metrics(output: str) -> dict[str, float]:

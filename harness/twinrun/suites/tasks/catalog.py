@@ -25,12 +25,13 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.files.text import typed_path
-from twinrun.records.targets import SuiteSpec, is_task_file
+from twinrun.records.specs import kinds
+from twinrun.records.targets import is_task_file
 from twinrun.suites import gsm8k, problems
+from twinrun.suites.tasks.options import TaskSpec
 
 _SHIPPED = Path(lm_eval.tasks.__file__).parent
 _GSM8K_FILE = _SHIPPED / "gsm8k" / "gsm8k.yaml"
-_OWN_SUITES = ("loads", "logprobs", problems.NAME)
 # The `lm_eval` command's defaults.
 _RANDOM_SEED, _NUMPY_SEED, _FEWSHOT_SEED = 0, 1234, 1234
 _GLOBAL_SEEDS = threading.Lock()
@@ -55,7 +56,7 @@ class Loaded:
 
 
 @contextmanager
-def preparing(spec: SuiteSpec) -> Iterator[None]:
+def preparing(spec: TaskSpec) -> Iterator[None]:
     """Seed the generators that tasks shuffle with, and explain whatever a task's own code raises."""
     with _GLOBAL_SEEDS:
         states = random.getstate(), np.random.get_state()
@@ -77,7 +78,7 @@ def preparing(spec: SuiteSpec) -> Iterator[None]:
             np.random.set_state(states[1])
 
 
-def load(spec: SuiteSpec, gsm8k_dir: Path | None) -> Loaded:
+def load(spec: TaskSpec, gsm8k_dir: Path | None) -> Loaded:
     manager, config = find(spec.name)
     name = config.get("group") or config.get("task")
     if not isinstance(name, str):
@@ -132,7 +133,7 @@ def find(name: str) -> tuple[Any, dict[str, Any]]:
             return bare, load_yaml(path)
     entry = TaskManager(include_defaults=False, include_path=_folders_naming(name)).task_index.get(name)
     if entry is None:
-        known = {*_OWN_SUITES, *(path.stem for path in _SHIPPED.rglob("*.yaml"))} - {name}
+        known = {*kinds(), problems.NAME, *(path.stem for path in _SHIPPED.rglob("*.yaml"))} - {name}
         close = difflib.get_close_matches(name, sorted(known), n=1)
         advice = f"Did you mean {close[0]}?" if close else "`lm_eval ls tasks` lists the tasks."
         raise BadInput(f"{name} is neither a suite, an lm-eval task nor a task file. {advice}")
@@ -172,7 +173,7 @@ def _refuse_unsafe(name: str, unsafe: object) -> None:
         )
 
 
-def _adapt(task: Any, spec: SuiteSpec) -> None:
+def _adapt(task: Any, spec: TaskSpec) -> None:
     name = task.task_name
     _refuse_unsafe(name, getattr(task, "UNSAFE_CODE", False))
     if getattr(task, "MULTIMODAL", False):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from twinrun.records.targets import SuiteSpec
 from twinrun.suites.client import Client, Reply
+from twinrun.suites.tasks.options import TaskSpec
 
 # What lm-eval's `local-completions` sends unless the task says otherwise.
 _MAX_TOKENS, _SEED = 256, 1234
@@ -30,7 +30,7 @@ def for_lm_eval(response: Reply | Likelihood) -> str | tuple[float, bool]:
     return (response.text or "") if isinstance(response, Reply) else (response.logprob, response.greedy)
 
 
-def settings_for(generation_kwargs: Mapping[str, Any], spec: SuiteSpec) -> dict[str, Any]:
+def settings_for(generation_kwargs: Mapping[str, Any], spec: TaskSpec) -> dict[str, Any]:
     given = {key: value for key, value in generation_kwargs.items() if key != "do_sample"}
     limits = [given.pop(key) for key in _TOKEN_LIMITS if key in given]
     until = given.pop("until", None) or []
@@ -48,7 +48,7 @@ def settings_for(generation_kwargs: Mapping[str, Any], spec: SuiteSpec) -> dict[
     return settings
 
 
-def generate(client: Client, prompt: str, settings: Mapping[str, Any], spec: SuiteSpec) -> Reply:
+def generate(client: Client, prompt: str, settings: Mapping[str, Any], spec: TaskSpec) -> Reply:
     """By chat, `prompt` is the messages as JSON."""
     # The server would also stop inside the reasoning, so there the answer is cut here instead.
     sent = 0 if spec.chat and spec.thinking is not False else _MAX_STOPS

@@ -23,11 +23,11 @@ from twinrun.files.spool import Spool
 from twinrun.records.deltas import Metric
 from twinrun.records.failures import Failure
 from twinrun.records.samples import Sample
-from twinrun.records.targets import SuiteSpec
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.client import Client, Reply, RequestFailed
 from twinrun.suites.tasks import catalog, instances
+from twinrun.suites.tasks.options import TaskSpec
 
 _SPARE = "train/"
 # What lm-eval's filters give when they find nothing.
@@ -54,7 +54,7 @@ class _Question:
 
 
 class TaskSuite:
-    def __init__(self, spec: SuiteSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> None:
+    def __init__(self, spec: TaskSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> None:
         self.spec = spec
         self._widest = _GPU_CONCURRENCY if on_gpus and "concurrency" not in spec.model_fields_set else 0
         # A task object keeps its sampler and instances on itself, and two arms may be asked at once.
@@ -71,6 +71,7 @@ class TaskSuite:
             turns = itertools.chain.from_iterable(itertools.zip_longest(*by_task))
             self.questions = [name for name in turns if name]
             self._first = firsts[0]
+            self.scores_prompts = not all(question.generates for question in firsts)
             sampler = getattr(self._first.task, "sampler", None)
             self._shot_pool = sampler.fewshot_docs() if sampler else []
             self._shots_are_fixed = isinstance(sampler, FirstNSampler)
@@ -196,9 +197,8 @@ class TaskSuite:
         right = any(scores[metric.name] == float(metric.higher_is_better) for metric in self.metrics)
         parsed = any(text.strip() not in _UNPARSED for text in extracted.values())
         symptoms = collapse.symptoms(reply, right=right, parsed=parsed, target=target)
-        said = {"answer": reply.text, "reasoning": reply.reasoning, "finish_reason": reply.finish_reason}
         detail = {"target": target, "extracted": extracted, "symptoms": symptoms}
-        sample = asked.model_copy(update={**said, "scores": scores, "detail": detail})
+        sample = reply.answering(asked, scores=scores, detail=detail)
         marks = collapse.marks(sample, reply.stop_string)
         return sample.model_copy(update={"detail": detail | {"marks": marks}})
 

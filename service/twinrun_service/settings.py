@@ -102,6 +102,10 @@ class Settings(BaseSettings):
                     raise explain(error, Settings, "the command line") from error
         return changed
 
+
+class _SettingsFromFile(Settings):
+    """A variable outranks the file, though not an argument that a program gives to `Settings`."""
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -148,14 +152,14 @@ def _settings_from(text: str) -> Settings:
     if own := [key for key in values if key.startswith("_")]:
         raise BadInput(f"{SETTINGS_FILE}: {own[0]}: unknown key")
     try:
-        return Settings(**values)
+        return _SettingsFromFile(**values)
     except ValidationError as error:
         # Only the model knows where text is wanted.
         unquoted = [problem for problem in error.errors() if problem["type"] in ("string_type", "path_type")]
     respelled = {int(typed, 0) for typed in _ODD_INTEGER.findall(text)}
     for problem in unquoted:
         _quote(values, problem["loc"], problem["input"], respelled)
-    return Settings(**values)
+    return _SettingsFromFile(**values)
 
 
 def _quote(values: Any, place: tuple[int | str, ...], value: object, respelled: set[int]) -> None:

@@ -18,12 +18,12 @@ def token_file(settings: Settings) -> Path:
 def find_token(settings: Settings) -> str | None:
     file = token_file(settings)
     if settings.api_token:
-        token, origin = settings.api_token.get_secret_value().strip(), "TWINRUN_API_TOKEN"
-    elif file.exists():
-        token, origin = read_text(file, limit=MIB).strip(), str(file)
-    else:
-        return None
-    if not re.fullmatch(r"[!-~]+", token):
+        return checked_token(settings.api_token.get_secret_value(), "TWINRUN_API_TOKEN")
+    return checked_token(read_text(file, limit=MIB), str(file)) if file.exists() else None
+
+
+def checked_token(text: str, origin: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token := text.strip()):
         raise BadInput(
             f"The token in {origin} is empty, or has spaces or characters that a header cannot carry."
         )

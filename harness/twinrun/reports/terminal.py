@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -14,6 +14,7 @@ from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
 
+_PLAIN_COLUMNS = 160
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
@@ -26,8 +27,8 @@ def comparison(verdict: Verdict, deltas: Sequence[Delta], notes: Sequence[str]) 
 def report(run: RunResult, artifacts: Path | str) -> RenderableType:
     """`artifacts` is the run's folder, or its address on a server."""
     parts: list[RenderableType] = []
-    for target in run.targets:
-        parts += [*_target(target, artifacts), ""]
+    for each in run.targets:
+        parts += [target(each, artifacts), ""]
     if run.problem:
         parts.append(_text(run.problem.message, "red"))
     if spent := phrases.time_spent(run.time):
@@ -35,6 +36,18 @@ def report(run: RunResult, artifacts: Path | str) -> RenderableType:
     label = f"Run {run.id}, {run.title}"
     parts.append(_verdict(label, run.verdict) if run.verdict else _text(f"{label}: {run.status}", "bold"))
     return Group(*parts)
+
+
+def target(result: TargetResult, artifacts: Path | str) -> RenderableType:
+    return Group(*_target(result, artifacts))
+
+
+def plain(report: RenderableType) -> str:
+    """As a wide terminal with no colours would show it."""
+    console = Console(width=_PLAIN_COLUMNS, color_system=None, force_jupyter=False, legacy_windows=False)
+    with console.capture() as shown:
+        console.print(report)
+    return "\n".join(line.rstrip() for line in shown.get().splitlines())
 
 
 def bisection(search: BisectionResult) -> RenderableType:

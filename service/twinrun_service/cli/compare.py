@@ -1,13 +1,14 @@
 """`twinrun compare`."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from twinrun.errors import BadInput
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stdout
+from twinrun_service.cli.forms import Files, Forms, JsonFile, JunitFile, MarkdownFile
+from twinrun_service.cli.output import JsonFlag, MarkdownFlag
+from twinrun_service.python import functions
 
 _OUTPUT = "lm-eval's output folder, or one samples or results file."
 
@@ -24,35 +25,38 @@ def compare(
     alpha: Annotated[float | None, typer.Option(help="The chance of a false alarm, over all tasks.")] = None,
     tolerance: Annotated[
         float, typer.Option(help="For a perplexity, the change in nats that rounding can explain.")
-    ] = 0.005,
+    ] = functions.TOLERANCE,
     as_json: JsonFlag = False,
     markdown: MarkdownFlag = False,
+    json_file: JsonFile = None,
+    markdown_file: MarkdownFile = None,
+    junit: JunitFile = None,
 ) -> None:
     """Give a verdict on two outputs of `lm_eval --log_samples`."""
-    from twinrun.compare import compare as compare_outputs
-    from twinrun.records.documents import validate
+    from twinrun.reports import junit as junit_report
     from twinrun.reports import markdown as markdown_report
     from twinrun.reports import terminal
-    from twinrun.statistics import Rule
-    from twinrun_service.settings import load_settings
 
     if as_json and markdown:
         raise BadInput("Give --json or --markdown, not both.")
-    if not 0 < tolerance < math.inf:
-        raise BadInput("--tolerance must be a number above 0.")
-    settings = load_settings()
-    chosen = {
-        "margin": settings.margin if margin is None else margin,
-        "alpha": settings.alpha if alpha is None else alpha,
-    }
-    rule = validate(chosen, Rule, "The command line")
-    found = compare_outputs(
-        before, after, rule, tolerance=tolerance, tasks=task or (), metric=metric, all_runs=all_runs
+    files = Files(json_file, markdown_file, junit).emptied()
+    found = functions.compare(
+        before,
+        after,
+        tasks=task or (),
+        metric=metric,
+        all_runs=all_runs,
+        margin=margin,
+        alpha=alpha,
+        tolerance=tolerance,
     )
-    if as_json:
-        print_json(found.model_dump(mode="json"))
-    elif markdown:
-        print_text(markdown_report.comparison(found.verdict, found.deltas, found.notes))
-    else:
-        stdout.print(terminal.comparison(found.verdict, found.deltas, found.notes))
+    parts = found.verdict, found.deltas, found.notes
+    forms = Forms(
+        document=found.model_dump(mode="json"),
+        report=terminal.comparison(*parts),
+        comment=lambda: markdown_report.comparison(*parts),
+        junit=lambda: junit_report.comparison(*parts),
+    )
+    forms.print(as_json, markdown)
+    files.write(forms)
     raise typer.Exit(found.verdict.exit_code)

@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
-from twinrun.errors import BadInput
-from twinrun.files.text import MIB, read_text
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
+from twinrun_service.python import functions
 
-_MAX_BYTES = 256 * MIB
 _MEANINGS = {
     "code": "a fault in vLLM or in the patch",
     "checkpoint": "a fault in the checkpoint",
@@ -25,14 +23,7 @@ def diagnose(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the line of a server's log that explains a failure, and say whose fault it is."""
-    from twinrun import diagnosis
-
-    text = read_text(Path("/dev/stdin") if str(log) == "-" else log, limit=_MAX_BYTES, errors="replace")
-    if text.startswith(("\x1f\ufffd\x08", "PK\x03\x04")):
-        raise BadInput(f"{log} is compressed. Unpack it first.")
-    if not text.strip():
-        raise BadInput(f"{log} is empty. vLLM also writes to standard error, so capture it with 2>&1.")
-    found = diagnosis.diagnose(text)
+    found = functions.diagnose("/dev/stdin" if str(log) == "-" else log)
     if as_json:
         print_json(found.model_dump())
         return

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput
+from twinrun_service.cli.forms import NO_FILES, Files, Forms, JsonFile, JunitFile, MarkdownFile, write_file
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stderr, stdout
+from twinrun_service.python import functions
 
 if TYPE_CHECKING:
     from twinrun.records.results import RunResult
@@ -41,13 +43,27 @@ def show(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page that needs no other file.")
     ] = None,
+    json_file: JsonFile = None,
+    markdown_file: MarkdownFile = None,
+    junit: JunitFile = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Ask this service for it.")] = None,
 ) -> None:
     """Show one run."""
     from twinrun_service.settings import load_settings
-    from twinrun_service.store import Store, open_database
 
     require_one_format(as_json, as_markdown, samples, html is not None)
-    settings = load_settings()
+    if server is not None and html is not None:
+        raise BadInput("--html needs the run's logs and clips, so run it on the service's machine.")
+    files, settings = Files(json_file, markdown_file, junit).emptied(), load_settings()
+    if server is not None:
+        from twinrun_service.cli.remote import show_on
+
+        show_on(
+            server, run_id, settings, as_json=as_json, as_markdown=as_markdown, samples=samples, files=files
+        )
+        return
+    from twinrun_service.store import Store, open_database
+
     with open_database(settings) as engine:
         run = Store(engine).run(run_id)
         if samples and "samples" in run.pruned:
@@ -56,8 +72,10 @@ def show(
             print_text(sample.model_dump_json())
         if html is not None:
             _write_report(html, Store(engine), run, settings)
-    if not samples and html is None:
-        print_run(run, settings, as_json=as_json, as_markdown=as_markdown)
+    if samples or html is not None:
+        files.write(_forms(run, settings))
+    else:
+        print_run(run, settings, as_json=as_json, as_markdown=as_markdown, files=files)
 
 
 def require_one_format(*flags: bool) -> None:
@@ -66,27 +84,25 @@ def require_one_format(*flags: bool) -> None:
 
 
 def print_run(
-    run: "RunResult", settings: "Settings", *, as_json: bool = False, as_markdown: bool = False
+    run: "RunResult",
+    settings: "Settings",
+    *,
+    as_json: bool = False,
+    as_markdown: bool = False,
+    files: Files = NO_FILES,
 ) -> None:
-    from twinrun.reports import terminal
-    from twinrun_service.answers import comment
-    from twinrun_service.store import Store, open_database
+    forms = _forms(run, settings)
+    forms.print(as_json, as_markdown)
+    files.write(forms)
 
-    if as_json:
-        print_json(run.model_dump(mode="json"))
-    elif as_markdown:
-        with open_database(settings) as engine:
-            print_text(comment(Store(engine), run))
-    else:
-        stdout.print(terminal.report(run, settings.artifacts_of(run.id)))
+
+def _forms(run: "RunResult", settings: "Settings") -> Forms:
+    document, artifacts = run.model_dump(mode="json"), str(settings.artifacts_of(run.id))
+    return Forms.of_run(run, document, artifacts, lambda: functions.comment(run, settings=settings))
 
 
 def _write_report(file: Path, store: "Store", run: "RunResult", settings: "Settings") -> None:
     from twinrun_service.pages.report import report
 
-    page = report(store, run, settings.artifacts_of(run.id))
-    try:
-        file.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"Cannot write {file}: {error.strerror}.") from error
+    write_file(file, report(store, run, settings.artifacts_of(run.id)))
     stderr.print(f"Wrote {file}", soft_wrap=True)

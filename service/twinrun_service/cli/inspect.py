@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
+from twinrun_service.python import functions
 
 _SHOWN = 20
 
@@ -21,17 +22,11 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Check an NVFP4 checkpoint's tensors with no GPU. Exits 1 on problems."""
-    from twinrun.checkpoints.fetching import fetch_checkpoint
-    from twinrun.checkpoints.folders import checkpoint_folder, is_folder_name
-    from twinrun.checkpoints.inspection import inspect_checkpoint
-
-    # Fetching a folder would read all of its weights, to hash them.
-    if is_folder_name(checkpoint):
-        folder = checkpoint_folder(checkpoint)
-    else:
-        folder = fetch_checkpoint(checkpoint, None, stderr.print).folder
-    found = inspect_checkpoint(
-        folder, tensor_parallel=tensor_parallel_size, expert_parallel=enable_expert_parallel
+    found = functions.inspect(
+        checkpoint,
+        tensor_parallel_size=tensor_parallel_size,
+        enable_expert_parallel=enable_expert_parallel,
+        progress=stderr.print,
     )
     if as_json:
         print_json(found.model_dump())

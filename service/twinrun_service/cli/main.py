@@ -2,6 +2,8 @@
 
 import errno
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -18,7 +20,7 @@ from twinrun_service.cli.history import runs, show
 from twinrun_service.cli.importing import import_targets
 from twinrun_service.cli.inspect import inspect
 from twinrun_service.cli.listen import listen
-from twinrun_service.cli.output import stderr
+from twinrun_service.cli.output import print_text, stderr
 from twinrun_service.cli.prune import prune
 from twinrun_service.cli.run import run
 from twinrun_service.cli.serve import migrate, serve, worker
@@ -29,8 +31,18 @@ _BAD_PATH = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.ELOOP)
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print_text(f"twinrun {version('twinrun')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _twinrun() -> None:
+def _twinrun(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Say what a change to vLLM did to a checkpoint, with evidence."""
 
 

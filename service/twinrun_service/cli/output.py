@@ -30,4 +30,8 @@ def print_text(text: str) -> None:
 
 
 def print_json(document: object) -> None:
-    print_text(json.dumps(document, indent=2, allow_nan=False))
+    print_text(json_text(document))
+
+
+def json_text(document: object) -> str:
+    return json.dumps(document, indent=2, allow_nan=False)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from twinrun.errors import BadInput
+from twinrun_service.cli.forms import Files, JsonFile, JunitFile, MarkdownFile
 from twinrun_service.cli.history import print_run, require_one_format
 from twinrun_service.cli.options import WHAT, Shared, option, split_at_dashes, variables, with_shared_options
 from twinrun_service.cli.output import JsonFlag, MarkdownFlag
@@ -39,6 +40,9 @@ def run(
     after_env: Annotated[list[str] | None, option(_ARM, "A variable.", metavar="NAME=VALUE")] = None,
     as_json: JsonFlag = False,
     as_markdown: MarkdownFlag = False,
+    json_file: JsonFile = None,
+    markdown_file: MarkdownFile = None,
+    junit: JunitFile = None,
     **options: Any,
 ) -> None:
     """Ask a stock and a changed vLLM the same questions, and store the verdict."""
@@ -48,6 +52,7 @@ def run(
     from twinrun_service.settings import load_settings
 
     require_one_format(as_json, as_markdown)
+    files = Files(json_file, markdown_file, junit).emptied()
     shared, (own, args) = Shared(**options), split_at_dashes(words or [])
     if len(own) > 1:
         raise BadInput(f"Give one fix, not also `{own[1]}`. The server's arguments go after `--`.")
@@ -68,14 +73,16 @@ def run(
         from twinrun_service.cli.remote import run_on
 
         submission = Submission.of(request, rule)
-        result = run_on(shared.server, submission, settings, as_json=as_json, as_markdown=as_markdown)
+        result = run_on(
+            shared.server, submission, settings, as_json=as_json, as_markdown=as_markdown, files=files
+        )
     else:
         from twinrun_service.cli.progress import console_progress
         from twinrun_service.jobs import execute_order
 
         with console_progress() as progress:
             result = execute_order(Order(request=request, rule=rule), settings, progress)
-        print_run(result, settings, as_json=as_json, as_markdown=as_markdown)
+        print_run(result, settings, as_json=as_json, as_markdown=as_markdown, files=files)
     raise typer.Exit(result.exit_code)
 
 

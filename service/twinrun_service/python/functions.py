@@ -1,0 +1,127 @@
+"""The commands as functions. Each imports only what it needs, so that `diagnose` waits for no database."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from twinrun.errors import BadInput
+from twinrun.files.text import MIB, read_text, typed_path
+from twinrun_service.python.arguments import Lines, Say, split_patch_paths
+
+if TYPE_CHECKING:
+    from twinrun.checkpoints.inspection import Inspection
+    from twinrun.compare import Comparison
+    from twinrun.records.failures import Diagnosis
+    from twinrun.records.results import RunResult
+    from twinrun_service.settings import Settings
+
+# In nats.
+TOLERANCE = 0.005
+_MAX_LOG_BYTES = 256 * MIB
+
+
+def run(*, settings: "Settings | None" = None, progress: Say | None = None, **keys: Any) -> "RunResult":
+    """Ask a stock and a changed vLLM the same questions from this process, and store the verdict.
+
+    The keys are those of `POST /api/v1/runs`. A `patch` can also be a `Path`, or a list of them.
+    """
+    from twinrun.records.documents import validate
+    from twinrun_service.jobs import execute_order
+    from twinrun_service.orders import Submission
+
+    keys, paths = split_patch_paths(keys)
+    order = validate(keys, Submission, "twinrun.run").order()
+    request = order.request.model_copy(update={"patch": list(map(str, paths))})
+    return execute_order(order.model_copy(update={"request": request}), _or_usual(settings), Lines(progress))
+
+
+def comment(run: "RunResult", *, settings: "Settings | None" = None) -> str:
+    """Markdown for a pull request, with examples of the answers that were lost."""
+    from twinrun_service import answers
+    from twinrun_service.store import Store, open_database
+
+    with open_database(_or_usual(settings)) as engine:
+        return answers.comment(Store(engine), run)
+
+
+def compare(
+    before: str | Path,
+    after: str | Path,
+    *,
+    tasks: Sequence[str] = (),
+    metric: str | None = None,
+    all_runs: bool = False,
+    margin: float | None = None,
+    alpha: float | None = None,
+    tolerance: float = TOLERANCE,
+    settings: "Settings | None" = None,
+) -> "Comparison":
+    """Give a verdict on two outputs of `lm_eval --log_samples`."""
+    from twinrun.compare import compare as compare_outputs
+    from twinrun.records.documents import validate
+    from twinrun.statistics import Rule
+
+    if not 0 < tolerance < math.inf:
+        raise BadInput("The tolerance must be a number above 0.")
+    settings = _or_usual(settings)
+    chosen = {
+        "margin": settings.margin if margin is None else margin,
+        "alpha": settings.alpha if alpha is None else alpha,
+    }
+    return compare_outputs(
+        typed_path(before),
+        typed_path(after),
+        validate(chosen, Rule, "twinrun compare"),
+        tolerance=tolerance,
+        tasks=[tasks] if isinstance(tasks, str) else tasks,
+        metric=metric,
+        all_runs=all_runs,
+    )
+
+
+def inspect(
+    checkpoint: str | Path,
+    *,
+    tensor_parallel_size: int = 1,
+    enable_expert_parallel: bool = False,
+    progress: Say | None = None,
+) -> "Inspection":
+    """Check the tensors of an NVFP4 checkpoint with no GPU. It is a folder, or a hub name to download."""
+    from twinrun.checkpoints.fetching import fetch_checkpoint
+    from twinrun.checkpoints.folders import checkpoint_folder, is_folder_name
+    from twinrun.checkpoints.inspection import inspect_checkpoint
+
+    if tensor_parallel_size < 1:
+        raise BadInput("tensor_parallel_size must be 1 or more.")
+    # Fetching a folder would read all of its weights, to hash them.
+    if isinstance(checkpoint, Path) or is_folder_name(checkpoint):
+        folder = checkpoint_folder(str(checkpoint))
+    else:
+        folder = fetch_checkpoint(checkpoint, None, Lines(progress).say).folder
+    return inspect_checkpoint(
+        folder, tensor_parallel=tensor_parallel_size, expert_parallel=enable_expert_parallel
+    )
+
+
+def diagnose(log: str | Path | None = None, *, text: str | None = None) -> "Diagnosis":
+    """Find the line of a server's log that explains a failure. Give the log's path, or its `text`."""
+    from twinrun import diagnosis
+
+    if log is not None and text is None and "\n" not in str(log):
+        text = read_text(typed_path(log), limit=_MAX_LOG_BYTES, errors="replace")
+    elif log is not None or text is None:
+        raise BadInput("Give either the path of a log, or the log itself as `text`.")
+    if text.startswith(("\x1f\ufffd\x08", "PK\x03\x04")):
+        raise BadInput(f"{log or 'The log'} is compressed. Unpack it first.")
+    if not text.strip():
+        raise BadInput(
+            f"{log or 'The log'} is empty. vLLM also writes to standard error, so capture it with 2>&1."
+        )
+    return diagnosis.diagnose(text)
+
+
+def _or_usual(settings: "Settings | None") -> "Settings":
+    from twinrun_service.settings import load_settings
+
+    return settings or load_settings()

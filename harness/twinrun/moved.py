@@ -41,12 +41,15 @@ MOVED = {
     "twinrun.runs.inquiries:Inquiry": "twinrun.runs.questioning:Questioning",
     "twinrun.runs.runner:open_runtime": "twinrun.runs.opening:open_runtime",
     "twinrun.runtimes.containers": "twinrun.runtimes.docker.containers",
+    "twinrun.runtimes.containers:Listed": "twinrun.runtimes.provider:Started",
     "twinrun.runtimes.docker": "twinrun.runtimes.docker.runtime",
     "twinrun.runtimes.endpoint": "twinrun.runtimes.endpoint.runtime",
     "twinrun.runtimes.engines": "twinrun.runtimes.docker.engines",
     "twinrun.runtimes.errands": "twinrun.runtimes.docker.queries",
+    "twinrun.runtimes.errands:Errands": "twinrun.runtimes.docker.queries:Queries",
     "twinrun.runtimes.images": "twinrun.runtimes.docker.images",
     "twinrun.runtimes.inside.errands": "twinrun.runtimes.inside.queries",
+    "twinrun.runtimes.jobs:errand": "twinrun.runtimes.jobs:query",
     "twinrun.runtimes.layers": "twinrun.runtimes.docker.layers",
     "twinrun.runtimes.mounts": "twinrun.runtimes.docker.mounts",
     "twinrun.runtimes.networks": "twinrun.runtimes.docker.networks",
@@ -81,6 +84,10 @@ MOVED = {
     "twinrun.text": "twinrun.files.text",
     "twinrun.values": "twinrun.records.values",
     "twinrun.verdicts": "twinrun.records.verdicts",
+    "twinrun_service.execution.presence": "twinrun_service.execution.heartbeat",
+    "twinrun_service.execution.presence:Presence": "twinrun_service.execution.heartbeat:Heartbeat",
+    "twinrun_service.execution.sweeping": "twinrun.runtimes.sweeping",
+    "twinrun_service.execution.sweeping:sweep": "twinrun.runs.nodes:sweep",
 }
 
 

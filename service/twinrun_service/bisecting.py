@@ -110,7 +110,7 @@ def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
 
 def _begin(order: BisectOrder, settings: Settings) -> Bisection:
     if named := redaction.secret_names({}, order.images):
-        raise BadInput(f"The image {named[0]} has a secret in its name. Use `docker login` on the nodes.")
+        raise BadInput(f"The image {named[0]} has a secret in its name. Log in to its registry instead.")
     candidates = [Candidate(image=image) for image in order.images]
     workplace = workplace_for(settings, new_id())
     if order.commits:

@@ -22,11 +22,12 @@ from twinrun.runs.request import Request
 from twinrun.runs.runner import Runner, not_run
 from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runtimes import registry
 from twinrun.statistics import Rule
 from twinrun_service.catalog import located
 from twinrun_service.errors import Superseded
+from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.execution.placement import Placement
-from twinrun_service.execution.presence import Presence
 from twinrun_service.execution.reporting import Reporter
 from twinrun_service.orders import Order, RuleOptions
 from twinrun_service.settings import Settings
@@ -62,10 +63,10 @@ def _execute(order: Order, settings: Settings, reporter: Reporter) -> RunResult:
     with (
         redaction.knowing(_secrets_of_arms(plan)),
         open_database(settings) as engine,
-        Presence(engine, settings.lease_seconds, takes_runs=False) as presence,
+        Heartbeat(engine, settings.lease_seconds, takes_runs=False) as heartbeat,
     ):
-        claim = Claim(engine, run.id, presence.id)
-        with closing(Placement(plan, claim, presence, settings, workplace, reporter)) as placement:
+        claim = Claim(engine, run.id, heartbeat.id)
+        with closing(Placement(plan, claim, heartbeat, settings, workplace, reporter)) as placement:
             targets = [placement.prepare(target) for target in plan.targets]
             try:
                 claim.begin(run)
@@ -82,7 +83,7 @@ def _execute(order: Order, settings: Settings, reporter: Reporter) -> RunResult:
         return Store(engine).run(run.id)
 
 
-def carry_out(claim: Claim, presence: Presence, settings: Settings, reporter: Reporter) -> None:
+def carry_out(claim: Claim, presence: Heartbeat, settings: Settings, reporter: Reporter) -> None:
     """A queued run, from wherever it was left. It stays open only if this claim or the database is lost."""
     reporter.claim = claim
     stopwatch = Stopwatch(queued_since=Store(claim.engine).run(claim.run_id).created_at)
@@ -123,7 +124,7 @@ def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> R
         fix=plan.folder.name if plan.folder else None,
         created_at=datetime.now(UTC),
         command=request.command(**settings.model_dump(include=_REPEATED, exclude_defaults=True)),
-        runtime="endpoint" if plan.uses_endpoints else settings.runtime,
+        runtime=registry.FOR_URLS if plan.uses_endpoints else settings.runtime,
         null=plan.null,
         margin=settings.margin,
         alpha=settings.alpha,
@@ -222,10 +223,12 @@ def _tell_of_the_end(claim: Claim, events: Events) -> None:
 
 
 def _secrets_of(request: Request, settings: Settings) -> set[str]:
-    ours = {name: value.get_secret_value() for name, value in settings if isinstance(value, SecretStr)}
+    nodes = [*settings.providers(), *settings.providers(registry.FOR_URLS)]
+    theirs = [(f"{at}_{key}_secret", v) for at, node in enumerate(nodes) for key, v in node.settings]
+    ours = {name: v.get_secret_value() for name, v in (*settings, *theirs) if isinstance(v, SecretStr)}
     with suppress(OSError, ValueError):
         ours["the API's token"] = token_file(settings).read_text().strip()
-    found = redaction.own_secrets() | redaction.secrets_in(ours, [node.url or "" for node in settings.nodes])
+    found = redaction.own_secrets() | redaction.secrets_in(ours, [node.url or "" for node in nodes])
     for part in (request, request.before, request.after):
         found |= redaction.secrets_in(part.env, [part.image or "", part.model or "", *part.args])
     return found

@@ -1,20 +1,20 @@
 """Delete what is bulky and old. What a verdict says is never deleted."""
 
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import Field
 
-from twinrun.errors import NodeFault, TwinrunError
+from twinrun.errors import TwinrunError
 from twinrun.files.artifacts import KEPT_FILES
 from twinrun.records.results import Kept
 from twinrun.records.values import Value
-from twinrun.runtimes.docker.images import patched_images, remove_image
-from twinrun.runtimes.docker.node_disk import prune_downloads
-from twinrun.runtimes.process.scratch import clear_abandoned
-from twinrun_service.execution.sweeping import sweep
+from twinrun.runtimes import registry, sweeping
+from twinrun.runtimes.provider import Keep, Pruned
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database
 from twinrun_service.store.fleet import Fleet
@@ -37,6 +37,7 @@ class Leftovers(Value):
     """Of runs that were killed. A dry run does not look for them."""
 
     containers: int = 0
+    """Or whatever else the runtime starts."""
     folders: int = 0
     downloads: int = 0
     """Unfinished files in the hub caches."""
@@ -53,6 +54,8 @@ class Pruning(Value):
     notes: list[str]
     problems: list[str]
     leftovers: Leftovers = Leftovers()
+    shelves: list[str] = Field(default_factory=list)
+    """What stock arms had kept on the nodes, whose answers can no longer be reused."""
 
 
 def prune(settings: Settings, *, dry_run: bool, now: datetime | None = None) -> Pruning:
@@ -67,34 +70,57 @@ class _Pruner:
         self._problems: list[str] = []
         # What is under way may have chosen its baseline when it began.
         self._live_since = min(now, retention.oldest_live() or now)
-        self._baselines = retention.baseline_runs(
-            self._live_since - timedelta(days=settings.reuse_days), self._live_since
-        )
+        self._reusable_since = self._live_since - timedelta(days=settings.reuse_days)
+        self._baselines = retention.baseline_runs(self._reusable_since, self._live_since)
 
     def prune(self) -> Pruning:
+        # First, since a container keeps its image and its shelf.
+        swept = 0 if self._dry_run else self._sweep()
+        pruned = list(self._of_the_runtimes(self._keep()))
+        counts = Counter(each.kind for _, each in pruned)
         return Pruning(
             dry_run=self._dry_run,
-            # First, since a container keeps its image.
-            leftovers=Leftovers() if self._dry_run else self._leftovers(),
+            leftovers=Leftovers(containers=swept, folders=counts["folder"], downloads=counts["download"]),
             audio=self._files("audio", self._settings.keep_audio_days),
             logs=self._files("logs", self._settings.keep_logs_days),
             samples=self._samples(),
-            images=list(self._images()),
+            images=[RemovedImage(node=node, id=each.id) for node, each in pruned if each.kind == "image"],
+            shelves=sorted({each.id for _, each in pruned if each.kind == "shelf"}),
             baselines=sorted(self._baselines),
             notes=self._notes,
             problems=list(dict.fromkeys(self._problems)),
         )
 
-    def _leftovers(self) -> Leftovers:
-        fleet, containers, downloads = Fleet(self._retention.engine), 0, 0
-        for node in self._settings.usable_nodes:
-            try:
-                containers += sweep(fleet, node, docker=self._settings.runtime == "docker")
-                downloads += len(prune_downloads(node, self._settings.cache, dry_run=False))
-            except TwinrunError as error:
-                self._problems.append(str(error))
-        folders = clear_abandoned(self._settings.cache)
-        return Leftovers(containers=containers, folders=folders, downloads=downloads)
+    def _sweep(self) -> int:
+        fleet, swept = Fleet(self._retention.engine), 0
+        for node in self._settings.providers():
+            with self._noting_problems():
+                swept += sweeping.clear(fleet, node)
+        return swept
+
+    def _keep(self) -> Keep:
+        keep = Keep(shelves_since=self._reusable_since, dry_run=self._dry_run)
+        if self._retention.somebody_prepares():
+            self._notes.append("A `twinrun run` is preparing its images, so none was looked at.")
+            return keep
+        since = min(self._now - timedelta(days=self._settings.keep_images_days), self._live_since)
+        return replace(keep, images_since=since, images=self._retention.images_in_use(since))
+
+    def _of_the_runtimes(self, keep: Keep) -> Iterator[tuple[str, Pruned]]:
+        for node in self._settings.providers():
+            with self._noting_problems():
+                yield from ((node.name, each) for each in node.prune(keep))
+        # `--runtime` may have chosen another for some run.
+        for kind in registry.working():
+            with self._noting_problems():
+                yield from (("local", each) for each in kind.prune_cache(self._settings.cache, keep))
+
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except TwinrunError as error:
+            self._problems.append(str(error))
 
     def _old_runs(self, days: float) -> list[str]:
         ended = self._retention.ended_before(self._now - timedelta(days=days))
@@ -127,22 +153,6 @@ class _Pruner:
                 self._retention.delete_samples(run)
             self._retention.delete_unused_prompts()
         return Removed(runs=runs, count=sum(counts.values()), bytes=files.bytes or None)
-
-    def _images(self) -> Iterator[RemovedImage]:
-        if self._settings.runtime != "docker":
-            return
-        if self._retention.somebody_prepares():
-            self._notes.append("A `twinrun run` is preparing its images, so none was looked at.")
-            return
-        cutoff = min(self._now - timedelta(days=self._settings.keep_images_days), self._live_since)
-        in_use = self._retention.images_in_use(cutoff)
-        for node in self._settings.nodes:
-            try:
-                for id, created in patched_images(node).items():
-                    if created < cutoff and id not in in_use and (self._dry_run or remove_image(node, id)):
-                        yield RemovedImage(node=node.name, id=id)
-            except NodeFault as error:
-                self._problems.append(str(error))
 
 
 def _files_of(folder: Path, kind: Kept) -> list[Path]:

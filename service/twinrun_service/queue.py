@@ -146,12 +146,12 @@ class Queue:
             )
 
     def _require_nodes(self, plan: Plan) -> None:
-        """A node whose GPUs no worker has seen yet gets the benefit of the doubt."""
-        nodes = self.settings.usable_nodes
+        """A scheduler, and a node whose GPUs no worker has seen yet, get the benefit of the doubt."""
+        nodes = self.settings.providers()
         states = Fleet(self.engine).states([node.name for node in nodes])
         known: dict[str, list[Gpu]] = {}
         for node, state in zip(nodes, states, strict=True):
-            if (gpus := state.gpus if node.gpus is None else node.declared_gpus) is None:
+            if (gpus := state.gpus if node.declared_gpus is None else node.declared_gpus) is None:
                 return
             known[node.name] = gpus
         require_fitting_nodes(plan, known)

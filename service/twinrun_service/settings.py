@@ -3,11 +3,12 @@
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from datetime import date
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -15,7 +16,9 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text, typed_path
 from twinrun.records.documents import MAX_DEPTH, explain
-from twinrun.runtimes.docker.nodes import LOCAL, Node, Nodes
+from twinrun.runs.nodes import LOCAL, Node, Nodes
+from twinrun.runtimes import registry
+from twinrun.runtimes.provider import AnyProvider
 from twinrun_service.nightly.schedules import Schedules
 
 SETTINGS_FILE = "twinrun.toml"
@@ -44,15 +47,28 @@ def _standard_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or default) / "twinrun"
 
 
+def _installed(runtime: str) -> str:
+    try:
+        return registry.require(runtime).name
+    except BadInput as error:
+        raise ValueError(str(error)) from error
+
+
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="TWINRUN_", env_ignore_empty=True, frozen=True)
+    """A keyword outranks a variable."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TWINRUN_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
 
     home: Folder = Field(default_factory=lambda: _standard_folder("XDG_DATA_HOME", "~/.local/share"))
     cache: Folder = Field(default_factory=lambda: _standard_folder("XDG_CACHE_HOME", "~/.cache"))
     database_url: SecretStr | None = None
     gsm8k_dir: Folder | None = None
     whisper: str | None = None
-    runtime: Literal["docker", "process"] = "docker"
+    runtime: Annotated[str, AfterValidator(_installed)] = registry.DEFAULT
+    runtimes: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+    """A table for each runtime, which its provider checks."""
     nodes: Nodes = [LOCAL]
     start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
     request_timeout: float = Field(600, gt=0, le=_WEEK_S)
@@ -86,7 +102,16 @@ class Settings(BaseSettings):
 
     @property
     def usable_nodes(self) -> list[Node]:
-        return self.nodes if self.runtime == "docker" else [LOCAL]
+        if self.runtime != registry.DEFAULT:
+            return [LOCAL]
+        return [node for provider in self.providers() for node in provider.settings.nodes]
+
+    def providers(self, runtime: str | None = None) -> Sequence[AnyProvider]:
+        """One for each node of that runtime, or of the chosen one."""
+        runtime = runtime or self.runtime
+        flat = registry.FLAT_KEYS.get(runtime, {})
+        given = {key: getattr(self, name) for key, name in flat.items() if name in self.model_fields_set}
+        return registry.providers(runtime, self.runtimes.get(runtime, {}) | given, self.cache)
 
     def artifacts_of(self, run_id: str) -> Path:
         return self.home / "artifacts" / run_id
@@ -129,7 +154,7 @@ def load_settings() -> Settings:
     path = Path(SETTINGS_FILE)
     text = read_text(path, limit=MIB) if path.exists() else ""
     try:
-        return _settings_from(text)
+        found = _settings_from(text)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}. Text goes in quotes, single ones if it has backslashes."
@@ -142,6 +167,7 @@ def load_settings() -> Settings:
         raise explain(error, Settings, _ORIGIN) from error
     except (ValueError, OverflowError) as error:
         raise BadInput(f"{_ORIGIN} holds a number that is too large.") from error
+    return Settings.model_construct(found.model_fields_set, **dict(found))
 
 
 def _settings_from(text: str) -> Settings:

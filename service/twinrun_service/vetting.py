@@ -5,7 +5,7 @@ They are not refused when they are read, since most commands have no use for the
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -22,12 +22,15 @@ from twinrun.github.api import VLLM
 from twinrun.github.pull_requests import image_of
 from twinrun.local.releases import find_release
 from twinrun.records.targets import Override, is_task_file
+from twinrun.runs.nodes import LOCAL
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Request
+from twinrun.runtimes import registry
+from twinrun.runtimes.provider import AnyProvider
 from twinrun.suites import require_suite
 from twinrun_service.catalog import fix_folder, located
 from twinrun_service.jobs import workplace_for
-from twinrun_service.nightly.nights import NEEDS_DOCKER
+from twinrun_service.nightly.nights import require_pinning
 from twinrun_service.nightly.schedules import Schedule
 from twinrun_service.queue import require_fitting_nodes, without_secrets
 from twinrun_service.settings import Settings
@@ -61,12 +64,27 @@ def doubts(settings: Settings) -> list[str]:
         for fix in schedule.fixes
         if _lacks_a_checkpoint(fix, schedule, settings)
     ]
-    return [*_unused_nodes(settings), *_absent_folders(settings), *lacking]
+    return [*_unused(settings), *_absent_folders(settings), *lacking]
 
 
-def _unused_nodes(settings: Settings) -> Iterator[str]:
-    if settings.usable_nodes != settings.nodes:
-        yield f"nodes: The {settings.runtime} runtime uses none. Remove them, or set `runtime` to docker."
+def _unused(settings: Settings) -> Iterator[str]:
+    default, tables = registry.DEFAULT, settings.runtimes
+    if settings.runtime != default and settings.nodes != [LOCAL]:
+        yield f"nodes: The {settings.runtime} runtime uses none. Remove them, or set `runtime` to {default}."
+    for name in sorted(set(tables) - set(registry.names())):
+        yield f"runtimes.{name}: No such runtime is installed, so nothing reads this table."
+    for name, keys in registry.FLAT_KEYS.items():
+        for key, flat in keys.items():
+            if key in tables.get(name, {}) and flat in settings.model_fields_set:
+                yield f"runtimes.{name}.{key}: The setting `{flat}` outranks it. Remove one of them."
+
+
+def _nodes(settings: Settings) -> Sequence[AnyProvider]:
+    """Settings that give none are a fault of their own."""
+    try:
+        return settings.providers()
+    except BadInput:
+        return []
 
 
 def _lacks_a_checkpoint(fix: str, schedule: Schedule, settings: Settings) -> bool:
@@ -79,7 +97,7 @@ def _lacks_a_checkpoint(fix: str, schedule: Schedule, settings: Settings) -> boo
 
 def _absent_folders(settings: Settings) -> list[str]:
     folders = {"fixes_dir": settings.fixes_dir, "gsm8k_dir": settings.gsm8k_dir}
-    if not any(node.url for node in settings.usable_nodes):
+    if not any(node.url for node in _nodes(settings)):
         for schedule in settings.schedules:
             for watch in (watch for watch in schedule.watch if watch.model.startswith("/")):
                 folders[f"schedule {schedule.name}, {watch.name}"] = typed_path(watch.model)
@@ -91,6 +109,9 @@ def _absent_folders(settings: Settings) -> list[str]:
 
 
 def _checks(settings: Settings) -> _Checks:
+    for name in registry.names():
+        if name == settings.runtime or name in settings.runtimes:
+            yield f"runtimes.{name}", partial(settings.providers, name)
     yield "api_token", partial(find_token, settings)
     yield "github_url", partial(_address, settings.github_url)
     yield "commit_image", partial(image_of, VLLM, "0" * 40, settings.commit_image)
@@ -136,8 +157,7 @@ def _address(url: str) -> None:
 
 
 def _can_start(schedule: Schedule, settings: Settings) -> None:
-    if settings.runtime != "docker":
-        raise BadInput(f"{NEEDS_DOCKER} Set `runtime` to docker, or remove the schedule.")
+    require_pinning(settings)
     if next(schedule.ticks(datetime.now(UTC)), None) is None:
         raise BadInput(f"The time `{schedule.cron}` never comes. Correct `cron`.")
 
@@ -157,8 +177,9 @@ def _run(request: Request, settings: Settings) -> None:
         for spec in target.target.suites:
             if not (plan.folder and is_task_file(spec.name) and (plan.folder / spec.name).is_file()):
                 require_suite(spec)
-    declared = {node.name: node.declared_gpus or [] for node in settings.nodes if node.gpus is not None}
-    if len(declared) == len(settings.nodes):
+    nodes = _nodes(settings)
+    declared = {node.name: node.declared_gpus for node in nodes if node.declared_gpus is not None}
+    if nodes and len(declared) == len(nodes):
         require_fitting_nodes(plan, declared)
 
 

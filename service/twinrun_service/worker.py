@@ -17,7 +17,7 @@ from twinrun.records.results import Problem
 from twinrun_service import bisecting
 from twinrun_service.errors import Superseded
 from twinrun_service.execution.caretaker import Caretaker
-from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.execution.reporting import Reporter
 from twinrun_service.jobs import carry_out
 from twinrun_service.nightly.nights import conduct, start_due_nights
@@ -39,8 +39,8 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def working(queue: Queue, alive_file: Path | None = None) -> Iterator[None]:
     """DBOS allows one of these a process. Afterwards its threads never end, so the process has to."""
-    with Presence(queue.engine, queue.settings.lease_seconds, takes_runs=True) as presence:
-        worker = _Worker(queue, presence, alive_file)
+    with Heartbeat(queue.engine, queue.settings.lease_seconds, takes_runs=True) as heartbeat:
+        worker = _Worker(queue, heartbeat, alive_file)
         try:
             worker.start()
             yield
@@ -49,8 +49,8 @@ def working(queue: Queue, alive_file: Path | None = None) -> Iterator[None]:
 
 
 class _Worker:
-    def __init__(self, queue: Queue, presence: Presence, alive_file: Path | None) -> None:
-        self._queue, self._presence, self._alive_file = queue, presence, alive_file
+    def __init__(self, queue: Queue, heartbeat: Heartbeat, alive_file: Path | None) -> None:
+        self._queue, self._heartbeat, self._alive_file = queue, heartbeat, alive_file
         self._settings, self._engine = queue.settings, queue.engine
         self._stopping = threading.Event()
         self._busy: set[str] = set()
@@ -62,7 +62,7 @@ class _Worker:
                 "name": APPLICATION,
                 "application_version": VERSION,
                 # New for each process, so that a restarted worker is one more case of taking over.
-                "executor_id": self._presence.id,
+                "executor_id": self._heartbeat.id,
                 "system_database_engine": connect(self._settings),
                 "run_migrations": False,
                 "log_level": "WARNING",
@@ -79,7 +79,7 @@ class _Worker:
             self._take_over,
             lambda: start_due_nights(self._queue, datetime.now(UTC)),
             partial(deliver_notices, self._engine, self._settings),
-            *(Caretaker(self._engine, node, self._settings).tend for node in self._settings.usable_nodes),
+            *(Caretaker(self._engine, node, self._settings).tend for node in self._settings.providers()),
         ]
         # A thread each, so that a node or a webhook that hangs holds up nothing else.
         for chore in chores:
@@ -109,7 +109,7 @@ class _Worker:
 
     def _take_runs(self) -> None:
         """Not through a queue of DBOS's, whose limit is one number for all workers."""
-        for run_id in runs_for(self._engine, self._presence.id):
+        for run_id in runs_for(self._engine, self._heartbeat.id):
             with self._changed:
                 if self._stopping.is_set() or len(self._busy) >= self._settings.worker_runs:
                     return
@@ -120,7 +120,7 @@ class _Worker:
                     self._busy.add(run_id)
 
     def _run(self, run_id: str) -> None:
-        claim = Claim(self._engine, run_id, self._presence.id)
+        claim = Claim(self._engine, run_id, self._heartbeat.id)
         try:
             with suppress(Superseded):
                 if (tries := claim.take()) is None:
@@ -130,20 +130,20 @@ class _Worker:
                     claim.end(Problem(message=message))
                 else:
                     reporter = Reporter(_Logged(run_id), self._stopping)
-                    carry_out(claim, self._presence, self._settings, reporter)
+                    carry_out(claim, self._heartbeat, self._settings, reporter)
         finally:
             with self._changed:
                 self._busy.remove(run_id)
                 self._changed.notify_all()
 
     def _take_over(self) -> None:
-        self._presence.drop_the_absent()
+        self._heartbeat.drop_the_absent()
         pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         executors = {workflow.executor_id for workflow in pending if workflow.executor_id}
-        if gone := executors - Workers(self._engine).known() - {self._presence.id}:
+        if gone := executors - Workers(self._engine).known() - {self._heartbeat.id}:
             logger.warning("taking over from %s", ", ".join(sorted(gone)))
             DBOS.recover_workflows(sorted(gone))
-        if self._alive_file and self._presence.healthy:
+        if self._alive_file and self._heartbeat.healthy:
             self._alive_file.touch()
 
     def _forget(self) -> None:

@@ -26,7 +26,7 @@ from twinrun.records.gpus import Gpu
 from twinrun.runtimes.base import Launch
 from twinrun.runtimes.docker import layers
 from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun.runtimes.docker.queries import Errands
+from twinrun.runtimes.docker.queries import Queries
 from twinrun.runtimes.docker.runtime import DockerRuntime
 
 pytestmark = pytest.mark.docker
@@ -283,7 +283,7 @@ def test_omnis_stages_get_the_gpus_that_they_are_known_to_use(bench, standin_ima
 
 def test_an_errand_has_no_gpu_and_its_commit_asks_for_those_of_its_base(engine, image_with):
     base = engine.images.get(image_with("/unused", "", "ENV NVIDIA_VISIBLE_DEVICES=all"))
-    with Errands(engine, LOCAL, {}).finished(base.id, "it", {"agent.py": b""}) as container:
+    with Queries(engine, LOCAL, {}).finished(base.id, "it", {"agent.py": b""}) as container:
         assert "NVIDIA_VISIBLE_DEVICES=void" in container.attrs["Config"]["Env"]
         image = layers._commit(container, base, f"twinrun-test:{secrets.token_hex(4)}", [])
     engine.images.remove(image.id, noprune=True)
@@ -294,7 +294,7 @@ def test_a_helper_container_that_ends_without_a_word_is_still_explained(engine, 
     job = {"agent.py": b"raise SystemExit(137)"}
     with (
         pytest.raises(NodeFault, match="status 137"),
-        Errands(engine, LOCAL, {}).finished(standin_image, "it", job),
+        Queries(engine, LOCAL, {}).finished(standin_image, "it", job),
     ):
         pass
 

@@ -38,7 +38,7 @@ def client(site, webhook, tmp_path, database_url, monkeypatch):  # noqa: F811
                 raise NodeFault("The registry is down.")
             return "i@sha256:1"
 
-        monkeypatch.setattr(nights, "resolve_image", resolve)
+        monkeypatch.setattr("twinrun.runtimes.docker.images.resolve_image", resolve)
         started = nights.start_now(queue, "n")
         while not nights.conduct(queue, started.id):
             for run_id in runs_for(queue.engine, "worker"):

@@ -8,8 +8,9 @@ from sqlalchemy import func, select
 
 from tests.records import a_run
 from tests.standin.installs import GAINS_A_TENTH, HARMLESS, LOSES_A_TENTH
+from twinrun.runtimes.docker import images, shelves
 from twinrun_service import pruning
-from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.pages.report import report
 from twinrun_service.store import Store, open_database, tables
 from twinrun_service.store.claims import Claim
@@ -116,14 +117,15 @@ def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_ima
     unused, wanted = runs = [bench.run(edit) for edit in (HARMLESS, GAINS_A_TENTH)]
     ids = [run.targets[0].arms.after.image_digest for run in runs]
     # The engine is shared with other tests, whose images are not this one's to delete.
-    listed = pruning.patched_images
+    listed = images.patched_images
+    monkeypatch.setattr(shelves, "prune", lambda *_, **__: [])
     monkeypatch.setattr(
-        pruning, "patched_images", lambda node: {id: at for id, at in listed(node).items() if id in ids}
+        images, "patched_images", lambda node: {id: at for id, at in listed(node).items() if id in ids}
     )
     assert prune(bench, 13).images == []
     assert {image.id for image in prune(bench, 15, dry_run=True).images} == set(ids)
     with open_database(bench.settings) as database:
-        with Presence(database, 600, takes_runs=False):
+        with Heartbeat(database, 600, takes_runs=False):
             assert prune(bench, 15).images == []
         later = datetime.now(UTC) + timedelta(minutes=1)
         live = a_run(status="queued", verdict=None, targets=[], created_at=later, patch=wanted.patch)

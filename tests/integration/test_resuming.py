@@ -10,7 +10,7 @@ import pytest
 from tests.integration.conftest import Quiet
 from tests.standin.installs import BREAKS_LOADING, HARMLESS, LOSES_A_TENTH, MENDS_LOADING, write_diff
 from twinrun_service.errors import Superseded
-from twinrun_service.execution.presence import Presence
+from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.execution.reporting import Reporter
 from twinrun_service.jobs import carry_out
 from twinrun_service.orders import Submission
@@ -33,11 +33,11 @@ def run_in_pieces(bench, monkeypatch, edit, between=lambda: None, **fields):
     monkeypatch.setattr(RunArchive, "keep", keep_and_stop)
     patch = Path(write_diff(bench.folder / "change.diff", edit)).read_text()
     served = {"image": bench.image, "model": bench.model, "args": "--enforce-eager", "inspect": False}
-    with open_queue(bench.settings) as queue, Presence(queue.engine, 600, takes_runs=True) as presence:
+    with open_queue(bench.settings) as queue, Heartbeat(queue.engine, 600, takes_runs=True) as heartbeat:
         run_id, store = queue.submit(Submission(**served, patch=patch, **fields).order()), Store(queue.engine)
-        while (claim := Claim(queue.engine, run_id, presence.id)).take():
+        while (claim := Claim(queue.engine, run_id, heartbeat.id)).take():
             with suppress(Superseded):
-                carry_out(claim, presence, bench.settings, Reporter(Quiet(), stopping))
+                carry_out(claim, heartbeat, bench.settings, Reporter(Quiet(), stopping))
             between()
         return store.run(run_id).targets[0], list(store.samples(run_id))
 

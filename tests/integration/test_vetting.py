@@ -24,7 +24,7 @@ def watching(schedule=None, **watch):
 @pytest.mark.parametrize(
     ("settings", "place", "said"),
     [
-        (watching() | {"runtime": "process"}, "schedule n", "Docker runtime"),
+        (watching() | {"runtime": "process"}, "schedule n", "the process runtime cannot"),
         ({"webhook_url": "hooks.test/hunter2"}, "webhook_url", "https://"),
         ({"webhook_url": "https://hooks.test/hunter2 "}, "webhook_url", "no spaces"),
         ({"public_url": "twinrun.test"}, "public_url", "https://"),
@@ -89,7 +89,7 @@ def assert_only_the_service_is_refused(command, said):
 
 def test_a_schedule_on_the_process_runtime(command, tmp_path):
     (tmp_path / "twinrun.toml").write_text(EXAMPLE)
-    assert_only_the_service_is_refused(command, "needs the Docker runtime")
+    assert_only_the_service_is_refused(command, "the process runtime cannot")
 
 
 def test_an_old_sqlite(command, monkeypatch):

@@ -1,19 +1,24 @@
-"""Open the runtime that a plan needs."""
+"""Open the runtime that a plan needs, for a caller that has one node and no settings."""
 
+from twinrun.runs.nodes import LOCAL, Node, provider_of
 from twinrun.runs.plan import Plan
 from twinrun.runs.workplace import Progress, Workplace
+from twinrun.runtimes import registry
 from twinrun.runtimes.base import Runtime
-from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun.runtimes.docker.runtime import DockerRuntime
-from twinrun.runtimes.endpoint.runtime import EndpointRuntime
-from twinrun.runtimes.process.runtime import ProcessRuntime
+from twinrun.runtimes.provider import AnyProvider
 
 
 def open_runtime(
-    plan: Plan, workplace: Workplace, progress: Progress, *, node: Node = LOCAL, owner: str = ""
+    plan: Plan,
+    workplace: Workplace,
+    progress: Progress,
+    *,
+    node: AnyProvider | Node = LOCAL,
+    owner: str = "",
 ) -> Runtime:
     if plan.uses_endpoints:
-        return EndpointRuntime(workplace.endpoint_api_key)
-    if workplace.runtime == "process":
-        return ProcessRuntime(workplace.cache, progress.say)
-    return DockerRuntime(workplace.run_id, workplace.cache, progress.say, node=node, owner=owner)
+        [node] = registry.providers(
+            registry.FOR_URLS, {"api_key": workplace.endpoint_api_key}, workplace.cache
+        )
+    provider = provider_of(node, workplace.runtime, workplace.cache)
+    return provider.open(workplace.run_id, owner, progress.say)

@@ -18,9 +18,7 @@ from twinrun.records.specs import SuiteSpec, installed, kind_of, suite_keys
 from twinrun.records.targets import Override, Target, is_endpoint
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
-
-# The process runtime needs no image.
-_INSTALLED = "installed"
+from twinrun.runtimes import registry
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
     targets = [_adjusted(target, request, fix) for target in chosen]
     _check_options(request, [spec for target in targets if not target.probe for spec in target.suites])
     patch, record, image = _patch(fix, request, workplace)
-    image = image or (_INSTALLED if workplace.runtime == "process" else None)
+    image = image or registry.find(workplace.runtime).default_image
     planned = [
         replace(
             _target_plan(target, image, request),
@@ -196,7 +194,7 @@ def _patch(
         record = PatchRecord(
             origin=pull.reference, sha256=patch.sha256, text=patch.text, url=pull.url, head=pull.head
         )
-        named = request.image or request.before.image or workplace.runtime == "process"
+        named = request.image or request.before.image or registry.find(workplace.runtime).default_image
         return patch, record, None if named else commit_image(pull, workplace.commit_image)
     paths = fix.patch_paths if fix else [typed_path(name) for name in request.patch]
     if not (paths or request.patch_files):

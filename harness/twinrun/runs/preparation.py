@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from twinrun import local, server_args
 from twinrun.checkpoints import companions
@@ -17,7 +18,7 @@ from twinrun.records.specs import SuiteSpec
 from twinrun.records.targets import is_endpoint, is_task_file
 from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
 from twinrun.runs.workplace import Workplace
-from twinrun.runtimes.base import Build, Disk, Runtime
+from twinrun.runtimes.base import Build, Disk, Runtime, Scheduler
 from twinrun.runtimes.gpus import choose_gpus
 from twinrun.suites import Script, Suite, SuiteContext
 from twinrun.suites.building import script_of, suites_of
@@ -85,6 +86,20 @@ def gpus_wanted(target: TargetPlan) -> int | None:
     return 0 if for_cpu or target.target.probe else None
 
 
+def gpus_at_hand(target: TargetPlan, runtime: Runtime) -> list[Gpu]:
+    """A scheduler's are not known yet, so placeholders stand for them until `allocated` has the real ones."""
+    if (wanted := gpus_wanted(target)) == 0:
+        return []
+    if not isinstance(runtime, Scheduler):
+        return runtime.gpus()
+    count = max(_counts(target).values()) if wanted or runtime.offers_gpus() else 0
+    least = target.target.hardware.compute_capability or 0
+    unknown: dict[str, Any] = dict(
+        name="GPU not yet granted", driver="unknown", memory_mib=None, used_mib=None
+    )
+    return [Gpu(index=index, uuid=str(index), compute_capability=least, **unknown) for index in range(count)]
+
+
 def place(target: TargetPlan, present: Sequence[Gpu]) -> dict[Role, list[Gpu]]:
     """The arms take turns on the same GPUs. Raises NodeUnfit when these cannot serve the target."""
     wanted = gpus_wanted(target)
@@ -120,7 +135,7 @@ class Preparer:
         for arm in plan.arms.values():
             if arm.model and self._runtime.starts_servers:
                 self._runtime.disk.check(arm.model)
-        gpus = place(plan, [] if gpus_wanted(plan) == 0 else self._runtime.gpus())
+        gpus = place(plan, gpus_at_hand(plan, self._runtime))
         context = SuiteContext(
             self._workplace,
             self._say,

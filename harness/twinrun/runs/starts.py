@@ -14,8 +14,9 @@ from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
 from twinrun.records.specs import kind_of
+from twinrun.runs.allocation import wait_in_queue
 from twinrun.runs.endings import why_it_ended
-from twinrun.runs.events import Events, Waiting
+from twinrun.runs.events import Events
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes import proof, variables
@@ -138,19 +139,19 @@ class Start:
     def _leave_the_queue(self, running: Running) -> None:
         if not isinstance(running, Scheduled):
             return
-        told = None
+
+        def why() -> str | None:
+            if (reason := running.waiting_for()) is not None and running.exit_code() is not None:
+                raise NodeFault(f"The start ended while it was waiting for {reason}.")
+            return reason
+
         with self._stopwatch("waiting"):
-            while (why := running.waiting_for()) is not None and running.exit_code() is None:
-                if why != told:
-                    self._events.emit(Waiting(f"{self._label}: waiting for {(told := why)}"))
-                self._workplace.heed()
-                time.sleep(_POLL_S)
+            if wait_in_queue(why, self._label, self._workplace, self._events):
                 self.began = time.monotonic()
-        if why is not None:
-            raise NodeFault(f"The start ended while it was waiting for {why}.")
-        if told is not None:
-            self._events.say(f"{self._label}: left the queue")
-        self.gpus = list(running.granted())
+        had, self.gpus = self.gpus, list(running.granted())
+        # The other arm's answers, and the keys under which answers are reused, are those of the first.
+        if _kinds(self.gpus) != _kinds(had):
+            raise NodeFault(f"The start got {_kinds(self.gpus)}, where the target had {_kinds(had)}.")
 
     def _time_the_start(self, client: Client, ended: threading.Event) -> None:
         with suppress(Inconclusive):
@@ -218,3 +219,7 @@ class Start:
 
     def _prove(self, running: Running) -> None:
         proof.check_files(self._arm.build, self._target.changes, running.events())
+
+
+def _kinds(gpus: Sequence[Gpu]) -> str:
+    return ", ".join(sorted(f"{gpu.name} (driver {gpu.driver})" for gpu in gpus)) or "no GPU"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import NoiseFloor, Role
@@ -18,7 +18,7 @@ class Workplace:
     artifacts: Path
     cache: Path
     rule: Rule
-    runtime: Literal["docker", "process"]
+    runtime: str
     start_timeout: float
     request_timeout: float
     gsm8k_dir: Path | None

@@ -95,13 +95,38 @@ class Running(Protocol):
 
 @runtime_checkable
 class Scheduled(Protocol):
-    """What a `Running` adds where a scheduler decides when and where it runs."""
+    """An allocation. A `Running` is one too, if a start can have to wait in the queue again."""
 
     def waiting_for(self) -> str | None:
         """Why it is still in a queue. That time counts toward no limit, and is no failed start."""
 
     def granted(self) -> Sequence[Gpu]:
         """The GPUs that it got, which are reported in place of those that were asked for."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one target asks of a scheduler. Its arms take turns."""
+
+    gpus: int
+    """All of one model."""
+    compute_capability: float | None = None
+    memory_gib: float | None = None
+    """Both are the least that each GPU must have."""
+    builds: Sequence[Build] = ()
+    checkpoints: Sequence[Path] = ()
+    """Those that will be started, and served."""
+
+
+@runtime_checkable
+class Scheduler(Protocol):
+    """What a `Runtime` adds where twinrun does not hand out the GPUs. Its `gpus` is then never asked."""
+
+    def offers_gpus(self) -> bool:
+        """Whether a target that does not say what it needs is to have any."""
+
+    def allocate(self, needs: Needs) -> AbstractContextManager[Scheduled]:
+        """Join the queue, and do not wait. Every start of the target comes within the context."""
 
 
 class Disk(Protocol):

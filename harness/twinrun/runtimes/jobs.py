@@ -58,7 +58,7 @@ def relay_command(port: int) -> list[str]:
     return ["python3", "-I", "-S", f"/{FOLDER}/{_CHANNELS}", str(port)]
 
 
-def errand(do: str, given: Mapping[str, object]) -> Job:
+def query(do: str, given: Mapping[str, object]) -> Job:
     shared = {f"twinrun/{name}": (_INSIDE.parents[1] / name).read_bytes() for name in _SHARED}
     # Empty, since the real ones import what a node lacks.
     packages = {str(Path(name).with_name("__init__.py")): b"" for name in shared}

@@ -57,7 +57,7 @@ class _Stored(Collector):
         runs = {(status, verdict or ""): counts.get((status, verdict), 0) for status, verdict in kinds}
         yield _gauge("runs", "Stored runs.", ["status", "verdict"], runs)
         yield _gauge("workers", "Workers that take runs.", [], {(): Workers(engine).taking_runs()})
-        nodes = Fleet(engine).states([node.name for node in settings.usable_nodes])
+        nodes = Fleet(engine).states([node.name for node in settings.providers()])
         yield _gauge("node_gpus", "GPUs.", ["node"], {(n.name,): len(n.gpus or []) for n in nodes})
         leased = {(n.name,): sum(gpu.uuid in n.leases for gpu in n.gpus or []) for n in nodes}
         yield _gauge("node_gpus_leased", "GPUs that a run holds.", ["node"], leased)

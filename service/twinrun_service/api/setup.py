@@ -110,7 +110,7 @@ def list_suites() -> Suites:
 
 @router.get("/nodes")
 def list_nodes(service: Service) -> Nodes:
-    names = [node.name for node in service.settings.usable_nodes]
+    names = [node.name for node in service.settings.providers()]
     return Nodes(nodes=Fleet(service.engine).states(names), workers=Workers(service.engine).taking_runs())
 
 

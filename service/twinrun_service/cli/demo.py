@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -73,12 +74,13 @@ def _scenes(settings: "Settings", *, audio: bool) -> list["Scene"]:
 
 
 def _with_a_runtime(settings: "Settings") -> "Settings":
-    from twinrun.runtimes.docker.engines import connect
+    from twinrun.runtimes import registry
 
-    if settings.runtime == "docker":
-        try:
-            connect().close()
-        except TwinrunError:
-            stderr.print("No Docker engine answers on this machine, so the servers run as processes.")
-            return settings.with_options(runtime="process")
-    return settings
+    if settings.runtime != registry.DEFAULT:
+        return settings
+    for node in settings.providers():
+        with suppress(TwinrunError):
+            node.started()
+            return settings
+    stderr.print(f"No node of the {settings.runtime} runtime answers, so the servers run as processes.")
+    return settings.with_options(runtime=registry.WITHOUT_AN_ENGINE)

@@ -30,7 +30,7 @@ class Shared:
     compute_capability: Annotated[float | None, option(_SERVER, "The least that a GPU must have.")] = None
     memory_gib: Annotated[float | None, option(_SERVER, "The least that a GPU must have.")] = None
     no_inspect: Annotated[bool, option(_SERVER, "Serve a checkpoint with problems.", "--no-inspect")] = False
-    runtime: Annotated[str | None, option(_SERVER, "docker or process.")] = None
+    runtime: Annotated[str | None, option(_SERVER, "Where the servers run, in place of the setting.")] = None
     suite: Annotated[
         list[str] | None, option(_SUITES, "One that `twinrun suites` lists, or an lm-eval task.")
     ] = None

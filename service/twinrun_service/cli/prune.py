@@ -20,7 +20,7 @@ def prune(
     keep_images_days: Days = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Delete old audio, logs, samples and patched images, and what killed runs left. Verdicts stay."""
+    """Delete old audio, logs, samples, shelves, patched images and what killed runs left. Verdicts stay."""
     from rich.filesize import decimal
 
     from twinrun_service import pruning
@@ -44,6 +44,7 @@ def prune(
         theirs = f", with {decimal(done.samples.bytes)} of artifacts" if done.samples.bytes else ""
         stdout.print(f"  samples: {done.samples.count:,} of {len(done.samples.runs):,} runs{theirs}")
         stdout.print(f"  patched images: {len(done.images):,}")
+        stdout.print(f"  stock's shelves: {len(done.shelves):,}")
         if not dry_run:
             left = ", ".join(f"{count:,} {name}" for name, count in done.leftovers)
             stdout.print(f"  left by killed runs: {left}")

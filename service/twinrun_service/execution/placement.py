@@ -3,21 +3,22 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from twinrun.errors import Inconclusive, NodeFault, NodeUnfit, Unreachable
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import TargetResult
-from twinrun.runs.opening import open_runtime
+from twinrun.runs.allocation import allocated
+from twinrun.runs.events import Events, Waiting
 from twinrun.runs.plan import Plan, TargetPlan
-from twinrun.runs.preparation import Prepared, Preparer, Unprepared, gpus_wanted, place
+from twinrun.runs.preparation import Prepared, Preparer, Unprepared, gpus_at_hand, gpus_wanted, place
 from twinrun.runs.runner import Runner, not_run
-from twinrun.runs.workplace import Progress, Workplace
-from twinrun.runtimes.base import Runtime
-from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun_service.execution.presence import Presence
+from twinrun.runs.workplace import Allotment, Progress, Workplace
+from twinrun.runtimes import registry, sweeping
+from twinrun.runtimes.base import Runtime, Scheduler
+from twinrun.runtimes.provider import AnyProvider
+from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.execution.seats import Seat
-from twinrun_service.execution.sweeping import sweep
 from twinrun_service.settings import Settings
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.fleet import Fleet
@@ -30,14 +31,14 @@ class Placement:
         self,
         plan: Plan,
         claim: Claim,
-        presence: Presence,
+        presence: Heartbeat,
         settings: Settings,
         workplace: Workplace,
         progress: Progress,
     ) -> None:
-        self._plan, self._claim, self._presence = plan, claim, presence
+        self._plan, self._claim, self._heartbeat = plan, claim, presence
         self._workplace, self._progress, self._side_by_side = workplace, progress, settings.side_by_side
-        self._nodes = [LOCAL] if plan.uses_endpoints else settings.usable_nodes
+        self._nodes = settings.providers(registry.FOR_URLS if plan.uses_endpoints else None)
         self._queued, self._fleet = claim.job("order") is not None, Fleet(claim.engine)
         self._stack = ExitStack()
         self._runtimes: dict[str, Runtime] = {}
@@ -59,18 +60,12 @@ class Placement:
     def run(self, runner: Runner, target: TargetPlan) -> TargetResult:
         failures, last = self._failures[target.target.name], None
         while True:
-            try:
-                with self._workplace.stopwatch("waiting"):
-                    seat, prepared = self._wait_for_a_seat(target)
-            except Inconclusive as error:
-                return last or not_run(Unprepared(target, error))
-            try:
-                if self._side_by_side and not runner.reuses_an_arm(seat.seated(prepared)):
-                    seat.widen(prepared)
-                last = runner.run(seat.seated(prepared), seat.runtime, seat)
-            finally:
-                seat.give_back()
-                self._workplace.stopwatch.gpu_s += seat.gpu_s
+            with ExitStack() as held:
+                try:
+                    seat, prepared, allotment = self._take_room(runner, target, held)
+                except Inconclusive as error:
+                    return last or not_run(Unprepared(target, error))
+                last = runner.run(prepared, seat.runtime, allotment)
             if not seat.runtime.starts_servers:
                 return last
             moves = [
@@ -83,15 +78,41 @@ class Placement:
                 return last
             self._failed(target, seat.node, fault)
 
+    def _take_room(
+        self, runner: Runner, target: TargetPlan, held: ExitStack
+    ) -> tuple[Seat, Prepared, Allotment]:
+        """The GPUs are the target's until `held` is closed."""
+        while True:
+            with self._workplace.stopwatch("waiting"):
+                seat, prepared = self._wait_for_a_seat(target)
+            if not isinstance(seat.runtime, Scheduler):
+                held.callback(self._give_back, seat)
+                if self._side_by_side and not runner.reuses_an_arm(seat.seated(prepared)):
+                    seat.widen(prepared)
+                return seat, seat.seated(prepared), seat
+            self._claim.note(waiting_for=None, node=seat.node.name)
+            held.callback(_sweep_if_it_answers, seat)
+            try:
+                asking = allocated(seat.runtime, seat.node.name, prepared, self._workplace, self._progress)
+                allocation = held.enter_context(asking)
+                return seat, allocation.prepared, allocation
+            except NodeFault as error:
+                self._failed(target, seat.node, error)
+
+    def _give_back(self, seat: Seat) -> None:
+        seat.give_back()
+        self._workplace.stopwatch.gpu_s += seat.gpu_s
+
     def _wait_for_a_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
+        """A scheduler has a queue of its own, so nothing is leased there."""
         line = None
         while True:
             seat, prepared = self._best_seat(target)
             try:
                 if line is None and not self._queued:
                     # No worker may be there to clear up after a killed run, and one on a CPU leaves no lease.
-                    sweep(self._fleet, seat.node, docker=seat.runtime.name == "docker")
-                if seat.take():
+                    sweeping.clear(self._fleet, seat.node)
+                if isinstance(seat.runtime, Scheduler) or seat.take():
                     return seat, prepared
             except NodeFault as error:
                 self._failed(target, seat.node, error)
@@ -99,7 +120,8 @@ class Placement:
             if line != seat.line:
                 line = seat.line
                 self._claim.note(waiting_for=line)
-                self._progress.say(f"{target.target.name}: waiting for room on {seat.node.label}")
+                waiting = Waiting(f"{target.target.name}: waiting for room on {seat.node.label}")
+                Events.of(self._progress).emit(waiting)
             self._pause()
 
     def _pause(self) -> None:
@@ -107,7 +129,7 @@ class Placement:
         time.sleep(_POLL_S)
         if not self._queued:
             # With no worker running, nobody else would notice that a `twinrun run` was killed.
-            self._presence.drop_the_absent()
+            self._heartbeat.drop_the_absent()
 
     def _best_seat(self, target: TargetPlan) -> tuple[Seat, Prepared]:
         with self._workplace.stopwatch("preparing"):
@@ -144,13 +166,13 @@ class Placement:
 
         return sorted(seats, key=rank)
 
-    def _seats_on(self, nodes: Sequence[Node], target: TargetPlan) -> list[Seat]:
+    def _seats_on(self, nodes: Sequence[AnyProvider], target: TargetPlan) -> list[Seat]:
         seats = []
         for node in nodes:
             if node.name in self._failures[target.target.name]:
                 continue
             try:
-                present = [] if gpus_wanted(target) == 0 else self._gpus_of(node)
+                present = [] if gpus_wanted(target) == 0 else self._gpus_of(node, target)
                 place(target, present)
             except NodeFault as error:
                 self._failed(target, node, error)
@@ -160,27 +182,32 @@ class Placement:
             )
         return seats
 
-    def _gpus_of(self, node: Node) -> list[Gpu]:
+    def _gpus_of(self, node: AnyProvider, target: TargetPlan) -> list[Gpu]:
+        if isinstance(runtime := self._runtime(node), Scheduler):
+            return gpus_at_hand(target, runtime)
         if node.name not in self._gpus:
-            self._gpus[node.name] = self._runtime(node).gpus()
+            self._gpus[node.name] = runtime.gpus()
         return self._gpus[node.name]
 
-    def _runtime(self, node: Node) -> Runtime:
+    def _runtime(self, node: AnyProvider) -> Runtime:
         if node.name not in self._runtimes:
-            runtime = open_runtime(
-                self._plan, self._workplace, self._progress, node=node, owner=self._claim.owner
-            )
+            runtime = node.open(self._workplace.run_id, self._claim.owner, self._progress.say)
             self._runtimes[node.name] = self._stack.enter_context(closing(runtime))
             self._preparers[node.name] = Preparer(self._plan, runtime, self._workplace, self._progress.say)
         return self._runtimes[node.name]
 
-    def _failed(self, target: TargetPlan, node: Node, error: Inconclusive) -> None:
+    def _failed(self, target: TargetPlan, node: AnyProvider, error: Inconclusive) -> None:
         self._failures[target.target.name][node.name] = error
         if isinstance(error, NodeFault) and not isinstance(error, NodeUnfit):
-            # A run that is cancelled or has passed on loses its containers, which is no node's fault.
+            # A run that is cancelled or has passed on loses its servers, which is no node's fault.
             if self._claim.job("run_id"):
                 self._claim.check()
             self._fleet.set_aside(node.name, str(error))
+
+
+def _sweep_if_it_answers(seat: Seat) -> None:
+    with suppress(NodeFault):
+        seat.sweep()
 
 
 def _node_fault(result: TargetResult) -> NodeFault | None:

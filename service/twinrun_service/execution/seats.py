@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from twinrun.errors import NodeFault, NodeUnfit
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
+from twinrun.runs.nodes import provider_of
 from twinrun.runs.plan import TargetPlan
 from twinrun.runs.preparation import Prepared, gpus_wanted, place
+from twinrun.runtimes import sweeping
 from twinrun.runtimes.base import Runtime
-from twinrun.runtimes.docker.nodes import Node
+from twinrun.runtimes.provider import AnyProvider
 from twinrun.suites.base import ScoredLater
-from twinrun_service.execution.sweeping import sweep
 from twinrun_service.store.claims import Claim
 from twinrun_service.store.fleet import Fleet, device
 
@@ -29,7 +31,7 @@ Placing = dict[Role, list[Gpu]]
 @dataclass
 class Seat:
     claim: Claim
-    node: Node
+    node: AnyProvider
     runtime: Runtime
     target: TargetPlan
     present: Sequence[Gpu]
@@ -40,6 +42,9 @@ class Seat:
     _held_since: float = field(default=0.0, init=False)
     gpu_s: float = field(default=0.0, init=False)
     """Of the leases that have been given back."""
+
+    def __post_init__(self) -> None:
+        self.node = provider_of(self.node, self.runtime.name, Path())
 
     @property
     def line(self) -> str:
@@ -56,7 +61,7 @@ class Seat:
     def take(self) -> bool:
         # What a dead process left, or this run when the node was away, is not waited for.
         if self._fleet.former_holders(self.node.name, self.claim.owner):
-            self._sweep()
+            self.sweep()
         if not self.has_room():
             return False
         if self._on_gpus:
@@ -97,16 +102,17 @@ class Seat:
         """While the node does not answer, a server may still be on them, so they stay leased."""
         if self._held is not None:
             with suppress(NodeFault):
-                self._sweep()
+                self.sweep()
                 count = len({gpu.uuid for gpus in self._held.values() for gpu in gpus})
                 self.gpu_s += count * (time.monotonic() - self._held_since)
                 self._held = None
 
     def _lease(self, uuids: set[str]) -> bool:
-        return self._fleet.lease(self.claim, self.node.name, uuids, docker=self.runtime.name == "docker")
+        return self._fleet.lease(self.claim, self.node.name, uuids, runtime=self.node.runtime)
 
-    def _sweep(self) -> None:
-        sweep(self._fleet, self.node, docker=self.runtime.name == "docker", also=self.claim.owner)
+    def sweep(self) -> None:
+        """Remove what dead processes have left on the node, and all of this run's."""
+        sweeping.clear(self._fleet, self.node, self.claim.owner)
 
     @property
     def _fleet(self) -> Fleet:

@@ -10,7 +10,7 @@ from twinrun.records.targets import Override
 from twinrun.records.verdicts import Verdict
 from twinrun.redaction import hidden
 from twinrun.runs.request import Request
-from twinrun.runtimes.docker.images import resolve_image
+from twinrun.runtimes import registry
 from twinrun_service.errors import Conflict, NotFound
 from twinrun_service.jobs import new_id
 from twinrun_service.nightly.findings import (
@@ -33,7 +33,6 @@ from twinrun_service.store import Store
 from twinrun_service.store.claims import OPEN
 from twinrun_service.store.nights import Nights, Subject, begin_night
 
-NEEDS_DOCKER = "A schedule follows an image, so it needs the Docker runtime."
 # No subject's name has a space.
 _OF_TROUBLES = "its troubles"
 
@@ -141,13 +140,20 @@ def _watch_checks(queue: Queue, schedule: Schedule, subjects: dict[str, Subject]
         yield Check(subject=watch.name, against="release", before=accepted.get(watch.name, release))
 
 
+def require_pinning(settings: Settings) -> None:
+    if not registry.find(settings.runtime).pins_images:
+        raise BadInput(
+            f"A schedule follows an image, which the {settings.runtime} runtime cannot do. "
+            f"Set `runtime` to {registry.DEFAULT}, or remove the schedule."
+        )
+
+
 def _resolve(settings: Settings, image: str, *, moves: bool) -> str:
-    if settings.runtime != "docker":
-        raise BadInput(NEEDS_DOCKER)
+    require_pinning(settings)
     problems = []
-    for node in settings.nodes:
+    for node in settings.providers():
         try:
-            return resolve_image(node, image, settings.cache, logger.info, or_the_copy=not moves)
+            return node.pinned(image, logger.info, moves=moves)
         except TwinrunError as error:
             problems.append(str(error))
     raise NodeFault("\n".join(dict.fromkeys(problems)))

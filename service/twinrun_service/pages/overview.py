@@ -69,7 +69,9 @@ def overview_page(request: Request, service: Service) -> Response:
         queued=queued,
         latest=Store(service.engine).history(_LATEST),
         fleet=fleet,
-        declared={node.name: node.declared_gpus for node in service.settings.usable_nodes if node.gpus},
+        declared={
+            node.name: node.declared_gpus for node in service.settings.providers() if node.declared_gpus
+        },
     )
 
 

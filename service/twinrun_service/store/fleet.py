@@ -23,7 +23,7 @@ _leases, _nodes, _jobs, _runs = tables.leases, tables.nodes, tables.jobs, tables
 class NodeState(Value):
     name: str
     gpus: list[Gpu] | None = None
-    """None until a worker has seen them."""
+    """None until a worker has seen them, and where a scheduler hands them out."""
     checked_at: datetime | None = None
     set_aside: bool = False
     """It failed lately, so it gets only the targets that no other node can serve."""
@@ -57,9 +57,10 @@ class Fleet:
             states.append(NodeState(**fields))
         return states
 
-    def seen(self, node: str, gpus: Sequence[Gpu]) -> None:
+    def seen(self, node: str, gpus: Sequence[Gpu] | None) -> None:
+        listed = None if gpus is None else [gpu.model_dump() for gpu in gpus]
         with self.engine.begin() as connection:
-            found = {"gpus": [gpu.model_dump() for gpu in gpus], "checked_at": now(connection)}
+            found = {"gpus": listed, "checked_at": now(connection)}
             adding = upsert(connection, _nodes).values(name=node, **found)
             connection.execute(adding.on_conflict_do_update(index_elements=["name"], set_=found))
 
@@ -73,8 +74,11 @@ class Fleet:
         with self.engine.connect() as connection:
             return set(connection.scalars(select(_leases.c.device)))
 
-    def lease(self, claim: Claim, node: str, uuids: Collection[str], *, docker: bool = True) -> bool:
-        """All of them or none."""
+    def lease(
+        self, claim: Claim, node: str, uuids: Collection[str], *, runtime: str = "docker", docker: bool = True
+    ) -> bool:
+        """All of them or none. The column `docker` tells a process of another runtime to sweep the engine."""
+        docker = docker and runtime == "docker"
         holder = {"node": node, "run_id": claim.run_id, "owner": claim.owner, "docker": docker}
         try:
             with claim.writing(waiting_for=None, node=node) as connection:

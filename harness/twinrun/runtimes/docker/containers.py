@@ -4,7 +4,7 @@ import io
 import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
@@ -17,6 +17,7 @@ from twinrun.runtimes.docker import mounts
 from twinrun.runtimes.docker.engines import ANSWER_TIMEOUT_S, connect, engine_faults
 from twinrun.runtimes.docker.nodes import Node
 from twinrun.runtimes.interrupts import uninterrupted
+from twinrun.runtimes.provider import Started
 
 LABEL = "twinrun.run"
 OWNER_LABEL = "twinrun.owner"
@@ -27,19 +28,13 @@ _REMOVE_TIMEOUT_S = 120
 _NGC_ENTRY_POINT = "nvidia_entrypoint.sh"
 
 
-class Listed(NamedTuple):
-    id: str
-    run_id: str
-    owner: str
-
-
-def containers_on(node: Node) -> list[Listed]:
+def containers_on(node: Node) -> list[Started]:
     """Running or not."""
     with closing(connect(node, ANSWER_TIMEOUT_S)) as engine, engine_faults("list its containers"):
         found = engine.api.containers(all=True, filters={"label": LABEL})
     # A committed image has the labels too, but empty, and so has whatever somebody else starts from it.
     return [
-        Listed(each["Id"], each["Labels"][LABEL], each["Labels"].get(OWNER_LABEL, ""))
+        Started(each["Id"], each["Labels"][LABEL], each["Labels"].get(OWNER_LABEL, ""))
         for each in found
         if each["Labels"][LABEL]
     ]

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from docker.types import Mount
-from huggingface_hub import constants as hub_constants
 
 from twinrun import local
 from twinrun.checkpoints.companions import Companion
-from twinrun.checkpoints.folders import CONFIGS, Checkpoint, is_folder_name, prune_unfinished
+from twinrun.checkpoints.folders import CONFIGS, Checkpoint, is_folder_name
 from twinrun.checkpoints.inspection import Inspection, inspect_checkpoint
 from twinrun.checkpoints.inspection.scales import ScaleValues, Tally
 from twinrun.checkpoints.inspection.shards import Tensor
@@ -21,12 +20,13 @@ from twinrun.checkpoints.local import local_checkpoint
 from twinrun.errors import BadInput, NodeFault
 from twinrun.local.archives import tar_stream, tree
 from twinrun.runtimes.base import Build
+from twinrun.runtimes.disks import prune_local_downloads
 from twinrun.runtimes.docker import containers, mounts
 from twinrun.runtimes.docker.engines import connect, engine_faults
 from twinrun.runtimes.docker.images import tools_image
 from twinrun.runtimes.docker.mounts import CHECKPOINT, HUB_CACHE
 from twinrun.runtimes.docker.nodes import Node
-from twinrun.runtimes.docker.queries import Errands
+from twinrun.runtimes.docker.queries import Queries
 
 _DOCUMENTS = (*CONFIGS, "hf_quant_config.json", "*.index.json")
 _UPLOADS = Path("twinrun-local")
@@ -36,9 +36,9 @@ class NodeDisk:
     """A checkpoint's folder is a path on the node, or a relative one within the node's hub cache."""
 
     def __init__(
-        self, node: Node, errands: Callable[[], Errands], cache: Path, say: Callable[[str], None]
+        self, node: Node, errands: Callable[[], Queries], cache: Path, say: Callable[[str], None]
     ) -> None:
-        self._node, self._errands, self._cache, self._say = node, errands, cache, say
+        self._node, self._queries, self._cache, self._say = node, errands, cache, say
         self._mounts: dict[Path, list[Mount]] = {}
 
     def check(self, model: str) -> None:
@@ -113,12 +113,12 @@ class NodeDisk:
         if self._run(build, "exists", {"path": f"{HUB_CACHE}/{folder}"}):
             return folder
         self._say(f"Copying {model} to {self._node.label} (once)")
-        unfinished, errands = f"{_UPLOADS}/.{secrets.token_hex(6)}", self._errands()
+        unfinished, queries = f"{_UPLOADS}/.{secrets.token_hex(6)}", self._queries()
         with engine_faults(f"copy {model}"):
-            holder = errands.engine.containers.create(
+            holder = queries.engine.containers.create(
                 str(build.digest),
                 entrypoint="python3",
-                labels=errands.labels,
+                labels=queries.labels,
                 volumes=mounts.hub_cache(self._node, writable=True),
             )
             try:
@@ -150,7 +150,7 @@ class NodeDisk:
     ) -> Any:
         volumes = mounts.hub_cache(self._node, writable=writes)
         try:
-            return self._errands().run(str(build.digest), do, given, volumes=volumes, **options)
+            return self._queries().run(str(build.digest), do, given, volumes=volumes, **options)
         except NodeFault as error:
             # A mistyped path must not get the node set aside.
             _, refused, why = str(error).partition('invalid mount config for type "bind": ')
@@ -166,12 +166,9 @@ class NodeDisk:
 def prune_downloads(node: Node, cache: Path, *, dry_run: bool) -> list[int]:
     """Delete what killed downloads have left in the node's hub cache, and give each file's size."""
     if node.url is None:
-        try:
-            return prune_unfinished(Path(hub_constants.HF_HUB_CACHE), dry_run)
-        except OSError as error:
-            raise NodeFault(f"Cannot delete {error.filename}: {error.strerror}.") from error
+        return prune_local_downloads(dry_run=dry_run)
     with closing(connect(node)) as engine:
-        sizes: list[int] = Errands(engine, node, {containers.LABEL: "prune"}).run(
+        sizes: list[int] = Queries(engine, node, {containers.LABEL: "prune"}).run(
             tools_image(engine, node, cache, lambda _: None),
             "prune",
             {"folder": HUB_CACHE, "dry_run": dry_run},

@@ -35,15 +35,15 @@ def gpu_options(node: Node, given: Sequence[Gpu]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Errands:
+class Queries:
     engine: docker.DockerClient
     node: Node
     labels: dict[str, str]
 
     def run(self, image: str, do: str, given: Mapping[str, object], **options: Any) -> Any:
-        """`do` names a function of `inside/errands.py`. It has no network unless `options` give it one."""
+        """`do` names a function of `inside/queries.py`. It has no network unless `options` give it one."""
         with engine_faults(f"look at {self.node.label}"):
-            return self._answer(image, jobs.errand(do, given), options)
+            return self._answer(image, jobs.query(do, given), options)
 
     def gpus(self, image: str) -> list[Gpu]:
         """The toolkit puts `nvidia-smi` into any container that asks for GPUs."""
@@ -51,7 +51,7 @@ class Errands:
         options: dict[str, Any] = {"environment": env}
         if self.node.gpus_by == "request":
             options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
-        job = jobs.errand("command", {"words": gpus.QUERY, "timeout": gpus.QUERY_TIMEOUT_S})
+        job = jobs.query("command", {"words": gpus.QUERY, "timeout": gpus.QUERY_TIMEOUT_S})
         with engine_faults(f"find the GPUs of {self.node.label}"):
             try:
                 reply = self._answer(image, job, options)

@@ -27,7 +27,7 @@ from twinrun.runtimes.docker.images import PATCHED, find_image, tools_image
 from twinrun.runtimes.docker.networks import require_membership
 from twinrun.runtimes.docker.node_disk import NodeDisk
 from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun.runtimes.docker.queries import Errands, gpu_options
+from twinrun.runtimes.docker.queries import Queries, gpu_options
 from twinrun.runtimes.docker.relay import Relay
 from twinrun.runtimes.docker.running import PORT, RunningContainer
 from twinrun.runtimes.gpus import find_gpus, wait_until_freed
@@ -43,7 +43,7 @@ class DockerRuntime:
     def __init__(
         self, run_id: str, cache: Path, say: Callable[[str], None], *, node: Node = LOCAL, owner: str = ""
     ) -> None:
-        self.disk = NodeDisk(node, self._errands, cache, say) if node.url else LocalDisk(cache, say, node)
+        self.disk = NodeDisk(node, self._queries, cache, say) if node.url else LocalDisk(cache, say, node)
         self._node = node
         self._labels = {containers.LABEL: run_id, containers.OWNER_LABEL: owner}
         self._cache = cache
@@ -60,8 +60,8 @@ class DockerRuntime:
     def _tools_image(self) -> str:
         return tools_image(self._engine, self._node, self._cache, self._say)
 
-    def _errands(self) -> Errands:
-        return Errands(self._engine, self._node, self._labels)
+    def _queries(self) -> Queries:
+        return Queries(self._engine, self._node, self._labels)
 
     def close(self) -> None:
         if "_engine" in vars(self):
@@ -70,7 +70,7 @@ class DockerRuntime:
     def gpus(self) -> list[Gpu]:
         if (declared := self._node.declared_gpus) is not None:
             return declared
-        return self._errands().gpus(self._tools_image) if self._node.url else find_gpus()
+        return self._queries().gpus(self._tools_image) if self._node.url else find_gpus()
 
     def wait_until_freed(self, gpus: Sequence[Gpu]) -> None:
         """Nothing is known of the memory of declared GPUs."""
@@ -142,7 +142,7 @@ class DockerRuntime:
         # GPUs that are declared, and of which the engine is not even asked, are taken on trust.
         trusted = self._node.gpus is not None and self._node.gpus_by == "variable"
         if uuids and not trusted and uuids not in self._gpus_seen:
-            self._errands().require_gpus(str(launch.build.digest), launch.gpus)
+            self._queries().require_gpus(str(launch.build.digest), launch.gpus)
             self._gpus_seen.add(uuids)
 
     def _checkpoint(self, launch: Launch) -> tuple[str, list[Mount]]:
@@ -153,7 +153,7 @@ class DockerRuntime:
         return mounts.CHECKPOINT, mounts.local_folder(launch.checkpoint)
 
     def _finished_job(self, build: Build, job: jobs.Job, **options: Any) -> AbstractContextManager[Container]:
-        return self._errands().finished(str(build.digest), build.name, job, **options)
+        return self._queries().finished(str(build.digest), build.name, job, **options)
 
 
 def _age(name: str, image: Image) -> list[str]:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from twinrun.errors import BadInput, Unreachable
+from twinrun.errors import BadInput
 from twinrun.records.gpus import Gpu
+from twinrun.records.targets import is_endpoint
 from twinrun.runtimes.base import Build, Disk, Event, Files, Launch, Running
-from twinrun.suites.client import Client, RequestFailed
-
-_TIMEOUT_S = 30
+from twinrun.runtimes.endpoint import lookups
 
 
 class EndpointRuntime:
@@ -33,13 +32,11 @@ class EndpointRuntime:
         """It is given none."""
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
-        with Client(image, api_key=self._api_key, model="", timeout=_TIMEOUT_S) as client:
-            try:
-                return Build(client.url, models=client.models(), versions={"vllm": client.version()})
-            except RequestFailed as error:
-                if error.status in (401, 403):
-                    raise BadInput(f"{image} refuses the API key. Set TWINRUN_ENDPOINT_API_KEY.") from error
-                raise Unreachable(f"No vLLM server answers at {image}: {error}") from error
+        if not is_endpoint(image):
+            raise BadInput(f"The endpoint runtime starts no server, and {image} is no URL.")
+        url = image.rstrip("/").removesuffix("/v1")
+        models = lookups.models(url, self._api_key)
+        return Build(url, models=models, versions={"vllm": lookups.version(url, self._api_key)})
 
     def patched(self, stock: Build, files: Files) -> Build:
         raise BadInput(f"{stock.name} already runs, so it cannot be patched. Give an image.")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
-# The job brings along the few modules of twinrun that an errand shares with the worker.
+# The job brings along the few modules of twinrun that a query shares with the worker.
 sys.path.insert(0, str(HERE))
 
 from twinrun.errors import BadInput, NodeUnfit, TwinrunError  # noqa: E402
@@ -162,7 +162,7 @@ def reach(url: str, timeout: float) -> str | None:
 
 
 def _do(job: dict[str, Any]) -> dict[str, Any]:
-    errands: list[Any] = [
+    queries: list[Any] = [
         listing,
         fingerprint,
         download,
@@ -177,7 +177,7 @@ def _do(job: dict[str, Any]) -> dict[str, Any]:
         reach,
     ]
     try:
-        return {"answer": {errand.__name__: errand for errand in errands}[job.pop("do")](**job)}
+        return {"answer": {query.__name__: query for query in queries}[job.pop("do")](**job)}
     except TwinrunError as error:
         return {"error": type(error).__name__, "message": str(error)}
     except OSError as error:

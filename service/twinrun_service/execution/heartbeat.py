@@ -17,7 +17,7 @@ from twinrun_service.store.workers import Workers
 _RENEWALS_A_LEASE = 6
 
 
-class Presence:
+class Heartbeat:
     def __init__(self, engine: Engine, lease_s: float, *, takes_runs: bool) -> None:
         self.id = secrets.token_hex(8)
         self._workers, self._lease_s, self._takes_runs = Workers(engine), lease_s, takes_runs

@@ -1,0 +1,21 @@
+"""The plug-in for servers that already run. A request that names URLs gets it, whatever the settings say."""
+
+from pydantic import SecretStr
+
+from twinrun.records.values import Value
+from twinrun.runtimes.endpoint.runtime import EndpointRuntime
+from twinrun.runtimes.provider import Provider, Say
+
+
+class EndpointSettings(Value):
+    api_key: SecretStr | None = None
+
+
+class EndpointProvider(Provider[EndpointSettings]):
+    Settings = EndpointSettings
+    name = "local"
+    label = "this machine"
+
+    def open(self, run_id: str, owner: str, say: Say) -> EndpointRuntime:
+        key = self.settings.api_key
+        return EndpointRuntime(key.get_secret_value() if key else None)

@@ -209,7 +209,8 @@ def test_a_patch_that_prints_its_variables_finds_no_token(bench, monkeypatch):
     run = bench.run(on_loading("print(dict(os.environ))", "os.environ['HF_TOKEN']"))
     assert "'PATH'" in log_of(bench, run)
     assert "TWINRUN_API_TOKEN" not in log_of(bench, run)
-    assert 'pass_env = ["HF_TOKEN"]' in run.targets[0].arms.after.diagnosis.hint
+    assert 'pass_env = ["HF_TOKEN"]' in run.targets[0].reason
+    assert run.verdict == "error"
     assert b"-of-ours" not in everything_stored(bench)
 
 

@@ -6,6 +6,7 @@ The judge here hears only noise. `test_speech_in_containers.py` has a real voice
 import base64
 import json
 import re
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -230,3 +231,10 @@ def test_verdicts(bench, quick_judge, monkeypatch, before, after, options, verdi
     monkeypatch.setattr("twinrun.runs.plan.validate", lambda fields, *_: Target(**fields))
     target = compared(bench, before, after, limit=options.get("limit", 20))
     assert (target.verdict, reason in target.reason) == (verdict, True), target.reason
+
+
+def test_a_deadlock_in_speech_alone_is_the_patchs(bench, quick_judge):
+    bench.set(request_timeout=3)
+    target = compared(bench, {}, {"spoil": lambda _: time.sleep(600)}, limit=4)
+    assert target.verdict == "broke"
+    assert "hung in both of its starts" in target.reason

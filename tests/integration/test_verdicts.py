@@ -238,7 +238,8 @@ def test_after_must_survive_the_load_that_killed_stock(bench, suites):
 
 @pytest.mark.parametrize(("env", "more"), [({"STANDIN_COLLAPSE": "loop"}, {}), ({}, {"max_tokens": 4})])
 def test_too_few_answers_to_prove_a_collapse_do_not_clear_a_patch(bench, env, more):
-    target = bench.target(HARMLESS, suites=["gsm8k", "logprobs"], env=env, protocol={"limit": 20, **more})
+    runs = ("model.py", "faults.start_delay", "faults.start_delay + 0")
+    target = bench.target(runs, suites=["gsm8k", "logprobs"], env=env, protocol={"limit": 20, **more})
     assert target.verdict == "undecided"
     assert "may have collapsed" in target.reason
 
@@ -287,6 +288,15 @@ def test_a_hung_server_is_given_up(bench, arms, verdict):
     target = bench.target(HARMLESS, **LOGPROBS, **{arms: hangs if arms == "env" else {"env": hangs}})
     assert target.verdict == verdict
     assert "answered nothing" in target.reason
+
+
+def test_a_deadlock_that_trivial_requests_do_not_meet_is_the_patchs(bench):
+    start = 'limit = body.get("max_tokens", 16)'
+    edit = ("server.py", start, f"{start}; time.sleep(600 * (len(prompt) > 50))")
+    bench.set(request_timeout=3)
+    target = bench.target(edit, suites=["gsm8k"], protocol={"limit": 8})
+    assert (target.verdict, len(target.arms.after.attempts)) == ("broke", 2)
+    assert "did not answer within 3 s" in target.reason
 
 
 def test_answers_that_all_loop_are_no_cure_however_few(bench):

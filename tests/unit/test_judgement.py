@@ -56,3 +56,12 @@ def test_a_patch_that_may_not_have_run_does_not_pass(shown):
 @pytest.mark.parametrize("before", [SLOW, NO_FILE, CRASH])
 def test_a_fault_of_the_set_up_does_not_leave_a_bug_standing(before):
     assert verdict([before, before], [NO_FILE]) == "error"
+
+
+@pytest.mark.parametrize(
+    ("signature", "slowest", "expected"),
+    [("stalled", 0.4, "broke"), ("stalled", 0.6, "error"), ("hung", 0.6, "broke")],
+)
+def test_a_request_that_stock_barely_finishes_shows_no_deadlock(signature, slowest, expected):
+    silent = {"failure": "failed_requests", "diagnosis": {"cause": "unknown", "signature": signature}}
+    assert verdict([{}], [silent, silent], slowest_of_before=slowest) == expected

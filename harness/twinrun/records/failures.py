@@ -22,6 +22,8 @@ DEATHS = ("did_not_start", "crashed")
 BREAKDOWNS = ("collapsed", "cut_off", "decayed")
 START_TIMEOUT = "start-timeout"
 HUNG = "hung"
+STALLED = "stalled"
+TOKEN_WITHHELD = "token-withheld"
 
 
 class Diagnosis(Value):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from twinrun.diagnosis.signatures import signatures
 from twinrun.records.deltas import Delta
-from twinrun.records.failures import DEATHS, HUNG, START_TIMEOUT, Diagnosis
+from twinrun.records.failures import DEATHS, HUNG, STALLED, START_TIMEOUT, TOKEN_WITHHELD, Diagnosis
 from twinrun.records.results import ArmResult, Arms, Attempt, Role
 from twinrun.records.targets import Expect, Target
 from twinrun.records.verdicts import Verdict
@@ -45,6 +45,8 @@ class Findings:
     """After's best score on each task that has no floor."""
     erring: str | None = None
     """How after's server answers more requests with an error than before's, beyond noise."""
+    slowest_of_before: float = 0.0
+    """The share of the timeout that its longest request took."""
 
 
 def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | None) -> bool:
@@ -63,7 +65,7 @@ def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | Non
     if _cause(last) == "infrastructure":
         return True
     # One hang may be the machine's.
-    if role == "after" and _hung(last):
+    if role == "after" and hung(last):
         return True
     # The client has already retried each request.
     if last.failure == "failed_requests" or (role == "before" and _is_expected(last, expect)):
@@ -101,7 +103,9 @@ def _judge(findings: Findings) -> Judgement:
     ):
         if findings.erring:
             return Verdict.BROKE, f"Before is sound, and after fails requests: {findings.erring}"
-        if _hung(after) and sum(map(_hung, after.attempts)) > 1:
+        # Where stock needs much of the time too, a server that answers other requests may only be slower.
+        slow = 2 * findings.slowest_of_before > 1 and after.diagnosis and after.diagnosis.signature == STALLED
+        if hung(after) and sum(map(hung, after.attempts)) > 1 and not slow:
             return Verdict.BROKE, f"Before is sound, and after hung in both of its starts: {_line(after)}"
     if reason := _nothing_learned(findings):
         return Verdict.ERROR, reason
@@ -144,6 +148,8 @@ def _nothing_learned(findings: Findings) -> str | None:
         return f"Before could not be tested: {_line(before)}"
     if teaches_nothing(after, None):
         return f"After could not be tested: {_line(after)}"
+    if after.diagnosis and after.diagnosis.signature == TOKEN_WITHHELD:
+        return f"After could not be tested, since it wants the hub's token. {after.diagnosis.hint}"
     if before.diagnosis and after.diagnosis:
         same = before.diagnosis.line == after.diagnosis.line
         if before.failure == after.failure == "cut_off" or _cause(before) == _cause(after) == "config":
@@ -276,8 +282,8 @@ def _is_expected(failed: ArmResult | Attempt, expect: Expect | None) -> bool:
     )
 
 
-def _hung(failed: ArmResult | Attempt) -> bool:
-    return failed.diagnosis is not None and failed.diagnosis.signature == HUNG
+def hung(failed: ArmResult | Attempt) -> bool:
+    return failed.diagnosis is not None and failed.diagnosis.signature in (HUNG, STALLED)
 
 
 def _cause(failed: ArmResult | Attempt) -> str | None:

@@ -177,6 +177,7 @@ class Runner:
             differ_by_patch_alone=prepared.differ_by_patch_alone,
             doubts=list(filter(None, [*(answers.doubt() for answers in answered), tries.doubt(*tried)])),
             erring=tries.erring(*tried, same_arguments=prepared.differ_by_patch_alone),
+            slowest_of_before=tried[0].slowest,
             floor_is_noise=_floor_is_noise(results, answered),
             unchecked={a.suite.name: score for a in answered if (score := a.unchecked_score()) is not None},
             shortfalls=[*outcome.shortfalls(answered), *outcome.unconfirmed(results)],

@@ -9,7 +9,7 @@ from twinrun import server_args
 from twinrun.diagnosis import diagnose
 from twinrun.errors import Inconclusive, NodeFault
 from twinrun.files.artifacts import make_way
-from twinrun.records.failures import BREAKDOWNS, HUNG, Diagnosis, Failure, FailureKind
+from twinrun.records.failures import BREAKDOWNS, HUNG, STALLED, Diagnosis, Failure, FailureKind
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
@@ -190,10 +190,13 @@ class Start:
 
     def _behind_failed_requests(self, running: Running, client: Client, failure: Failure) -> Failure:
         # A server of somebody else's that is silent altogether may just be out of reach.
-        if client.hung and (self._runtime.starts_servers or client.healthy()):
-            line = f"The server answered nothing for {self._workplace.request_timeout:g} s"
+        if (client.hung or client.stalled) and (self._runtime.starts_servers or client.healthy()):
+            seconds = f"{self._workplace.request_timeout:g} s"
+            line = f"The server answered nothing for {seconds}" if client.hung else failure.diagnosis.line
             hint = "Look for a deadlock. If it is only slow, raise TWINRUN_REQUEST_TIMEOUT."
-            hung = Diagnosis(cause="unknown", line=line, hint=hint, signature=HUNG)
+            hung = Diagnosis(
+                cause="unknown", line=line, hint=hint, signature=HUNG if client.hung else STALLED
+            )
             failure = Failure(kind=failure.kind, diagnosis=hung)
         if not self._runtime.starts_servers:
             return failure

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from twinrun.records.failures import BREAKDOWNS, HUNG
+from twinrun.records.failures import BREAKDOWNS
 from twinrun.records.results import Role
 from twinrun.records.verdicts import Verdict
 from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Reusable
-from twinrun.runs.judgement import teaches_nothing
+from twinrun.runs.judgement import hung, teaches_nothing
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.questioning import Questioning
 from twinrun.runs.steps import Record
@@ -67,6 +67,6 @@ class State:
         if tries.erring(*outcome.tries(self.suites), same_arguments=self.prepared.differ_by_patch_alone):
             return True
         if after.failure:
-            return after.failure.diagnosis.signature == HUNG or not teaches_nothing(after.result(), None)
+            return hung(after.result()) or not teaches_nothing(after.result(), None)
         deltas = (delta for suite in self.suites for delta in suite.deltas())
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)

@@ -18,22 +18,24 @@ class Tries(Value):
     refusals: int = 0
     """Those two are the server's own answers. The rest of the failed ones may be the network's."""
     first_failure: str | None = None
+    slowest: float = 0.0
+    """The share of the timeout that the longest try took."""
 
     @classmethod
     def of(cls, client: Client) -> Self:
         counts = dict(server_errors=client.server_errors, refusals=client.refusals)
-        return cls(
-            total=client.tries, failed=client.failed_tries, first_failure=client.first_failure, **counts
-        )
+        counts |= dict(total=client.tries, failed=client.failed_tries)
+        return cls(first_failure=client.first_failure, slowest=client.slowest, **counts)
 
     @classmethod
     def summed(cls, parts: Iterable[Self]) -> Self:
         ordered = sorted(parts, key=lambda part: (not part.server_errors, not part.failed))
         counts = {name: sum(getattr(part, name) for part in ordered) for name in _COUNTS}
-        return cls(first_failure=ordered[0].first_failure if ordered else None, **counts)
+        slowest = max((part.slowest for part in ordered), default=0.0)
+        return cls(first_failure=ordered[0].first_failure if ordered else None, slowest=slowest, **counts)
 
 
-_COUNTS = Tries.model_fields.keys() - {"first_failure"}
+_COUNTS = Tries.model_fields.keys() - {"first_failure", "slowest"}
 
 
 def erring(before: Tries, after: Tries, *, same_arguments: bool) -> str | None:

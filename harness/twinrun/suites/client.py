@@ -17,6 +17,8 @@ __all__ = ["Client", "Reply", "RequestFailed", "Scored", "Upload", "as_text"]
 
 # Seconds before each retry. Short, because a server that is overloaded queues rather than refuses.
 _PAUSES = (0.1, 0.5, 2.0)
+# A request that has used up its time twice is not tried again.
+_MOST_TIMEOUTS = 2
 _HEALTH_TIMEOUT_S = 3.0
 _LOOKUP_TIMEOUT_S = 30.0
 # A task's repeats take the seeds that follow its own.
@@ -61,6 +63,8 @@ class Client:
         """The failed tries that it refused as bad requests. The rest may be the network's doing."""
         self.first_failure: str | None = None
         """The first server error, if there is one."""
+        self.slowest = 0.0
+        """The share of the timeout that the longest try took."""
 
     def __enter__(self) -> Self:
         return self
@@ -78,13 +82,18 @@ class Client:
         # Random, since a server that twinrun did not start may remember an earlier run.
         view._salt = secrets.token_hex(16)
         view.tries = view.failed_tries = view.server_errors = view.refusals = 0
-        view.first_failure = None
+        view.first_failure, view.slowest = None, 0.0
         return view
 
     @property
     def hung(self) -> bool:
         """Whether the server answered nothing for a whole timeout, and then not even a trivial request."""
         return self._connection.hung
+
+    @property
+    def stalled(self) -> bool:
+        """Whether it never answered some request, although it may answer others."""
+        return self._connection.stalled
 
     def healthy(self) -> bool:
         try:
@@ -160,10 +169,11 @@ class Client:
             if isinstance(body.get("seed"), int):
                 body["seed"] += self._seed_shift
         timeout = self._timeout if body else min(self._timeout, _LOOKUP_TIMEOUT_S)
-        pauses = iter(_PAUSES)
+        pauses, timeouts = iter(_PAUSES), 0
         while True:
             if self.hung:
                 raise RequestFailed(f"The server answered nothing for {self._timeout:g} s")
+            began = time.monotonic()
             try:
                 content = self._connection.send(path, body, timeout, file)
                 self._connection.last_answer = time.monotonic()
@@ -171,14 +181,17 @@ class Client:
             except RequestFailed as failure:
                 if body and _SALT in body and _refuses_salt(failure):
                     raise
-                self._count(body, failure)
+                self._count(body, failure, began)
                 if body and isinstance(failure, TimedOut):
                     self._notice_a_hang()
+                    if (timeouts := timeouts + 1) == _MOST_TIMEOUTS:
+                        self._connection.stalled = True
+                        raise
                 pause = next(pauses, None)
                 if pause is None or not _may_pass(failure) or not self._still_there_after(pause):
                     raise
             else:
-                self._count(body, None)
+                self._count(body, None, began)
                 return result
 
     def _read(self, path: str, content: bytes, read: Callable[[bytes], _Result]) -> _Result:
@@ -190,11 +203,12 @@ class Client:
             said = self.brief(content.decode(errors="replace"))
             raise _BadReply(f"{path} gave a reply unlike vLLM's: {said}") from error
 
-    def _count(self, body: dict[str, Any] | None, failure: RequestFailed | None) -> None:
+    def _count(self, body: dict[str, Any] | None, failure: RequestFailed | None, began: float) -> None:
         if body is None or self._connection.closed.is_set():
             return
         with self._counting:
             self.tries += 1
+            self.slowest = max(self.slowest, (time.monotonic() - began) / self._timeout)
             if failure:
                 erred = failure.status == 500 or isinstance(failure, _BadReply)
                 if self.first_failure is None or (erred and not self.server_errors):

@@ -32,7 +32,7 @@ class Connection:
         self._api_key = api_key
         self.closed = threading.Event()
         self.last_answer = time.monotonic()
-        self.hung = False
+        self.hung = self.stalled = False
         self.takes_salt = True
         self._http = httpx2.Client(
             base_url=url,

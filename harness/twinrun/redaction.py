@@ -26,8 +26,9 @@ _PLAIN_WORD = re.compile(r"[A-Za-z]{,11}|[0-9]{,11}")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _SECRET_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|credentials?|(api|access|auth)(key|token))\b|\b(authorization|cookie)\b"
-    r"|\b(auth|pat|sig|signature|webhook( url)?)$|\w (pass|pwd)$|\baccess key id$"
+    r"(password|passwd|passphrase|secret|credentials?|(api|access|auth|secret|private|hub|hf)(key|token))\b"
+    r"|\b(authorization|cookie|jwt)\b|\b(auth|pat|sig|signature|webhook( url)?)$"
+    r"|(\w |ssh|db|pg)(pass|pwd)$|\baccess key id$"
 )
 # To a language model, most tokens and keys are something else.
 _TOKEN_OR_KEY = re.compile(r"\b(token|key)\b")
@@ -37,7 +38,8 @@ _OF_A_MODEL = re.compile(
 )
 _ABOUT_A_SECRET = re.compile(r"\b(file|path|dir|name|threshold|prefix|mode|format|timeout)$")
 _SETTING = re.compile(r"[01]?|true|false|yes|no|on|off|none|null|\*\*\*|<[^<>]*>|\[[A-Z]+\]", re.IGNORECASE)
-_COUNT = re.compile(r"-?\d{1,9}(\.\d+)?")
+# A count, a choice such as `mean`, or a list. Beside `token` as in `token_pooling`, it is a model's setting.
+_OPTION = re.compile(r"-?\d{1,9}(\.\d+)?|[a-z_]{1,11}|[\[(][\d\s,()\[\]]*")
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _PAIR = re.compile(
@@ -55,6 +57,7 @@ _SHAPES = tuple(
         r"(hf_[A-Za-z0-9]{20,})",
         r"(gh[opsur]_[A-Za-z0-9]{30,})",
         r"(github_pat_\w{30,})",
+        r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,})",
         f"({_OWN_KEY})",
     )
 )
@@ -174,8 +177,8 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if _SECRET_NAME.search(words):
         return True
-    counts = _COUNT.fullmatch(value) and not words.endswith(("token", "key"))
-    return bool(_TOKEN_OR_KEY.search(words)) and not (counts or _OF_A_MODEL.search(words))
+    option = _OPTION.fullmatch(value) and not words.endswith(("token", "key"))
+    return bool(_TOKEN_OR_KEY.search(words)) and not (option or _OF_A_MODEL.search(words))
 
 
 def _secrets(name: str, value: str) -> set[str]:

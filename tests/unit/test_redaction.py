@@ -26,6 +26,8 @@ S = "kq7Zr2-w9Xv"
             (name, S)
             for name in ("S3_SECRET_ACCESS_KEY", "VLLM_API_KEY", "SMTP_PASS", "apiKey", "NGC_APIKEY")
         ),
+        *((name, S) for name in ("SSHPASS", "DBPASS", "S3_SECRETKEY", "GITHUBTOKEN", "CI_JOB_JWT")),
+        ("IDENTITY", f"eyJhbGciOiJub25lIn0.eyJzdWIiOiJtZSJ9.{S}"),
         ("SLACK_WEBHOOK_URL", f"https://hooks.example/{S}"),
         ("STORE", f"redis://:{S}@cache:6379/0"),
         ("STORE", f"postgresql://me:p@{S}@db/x"),
@@ -74,6 +76,8 @@ def test_what_only_sounds_secret_is_kept():
         "TOKENIZERS_PARALLELISM": "false",
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+        "MOE_TOKEN_DISPATCHER": "alltoall",
+        "CACHE_BYPASS": "always",
         "PWD": "/home/me",
         "HTTPS_PROXY": "http://proxy:3128",
         "NODE": "ssh://me@gpu1",
@@ -85,6 +89,7 @@ def test_what_only_sounds_secret_is_kept():
         *["--hf-overrides", json.dumps(overrides | {"eos_token_id": [2, 7], "boi_token": "<img>"})],
         *["-cc.pass_config.sp_min_token_num", "512", "-cc", '{"encoder_cudagraph_token_budgets": [64]}'],
         *["--speculative-config", '{"suffix_decoding_min_token_prob": 0.1, "num_speculative_tokens": 3}'],
+        *["--speculative-config", '{"speculative_token_tree": "[(0,), (0, 0)]"}'],
         *["--image", f"vllm/vllm-openai:v1@sha256:{'a' * 64}"],
     ]
     assert redaction.secrets_in(env, args) == set()

@@ -37,6 +37,16 @@ _OTHER_FILES = (
     "--tokenizer",
     "--tokenizer-revision",
 )
+# Each chooses among kernels that are meant to compute the same.
+_KERNEL_FLAGS = re.compile(
+    r"--(attention|linear|moe|mamba|gdn-prefill)-backend"
+    r"|(--attention-config|-ac)\.(backend|flash-attn-version)"
+    r"|--kernel-config\.(linear|moe)-backend"
+)
+_KERNEL_VARIABLES = {
+    *("VLLM_ATTENTION_BACKEND", "VLLM_FLASH_ATTN_VERSION", "VLLM_NVFP4_GEMM_BACKEND"),
+    *("VLLM_FLASHINFER_MOE_BACKEND", "VLLM_USE_FLASHINFER_MOE_FP4", "VLLM_DISABLED_KERNELS"),
+}
 _FLAG = re.compile(r"--?[A-Za-z]")
 # A path, a settings file, or the draft model in a setting that is given as JSON or with dots.
 _OTHER_FILE = re.compile(r"""(^|["'=])(/|\.\.?/|~/)|\.(ya?ml|json|jinja|py)\b|[."']model($|["'])""")
@@ -76,6 +86,12 @@ def without_ours(args: Sequence[str]) -> tuple[list[str], list[str]]:
         else:
             kept += words
     return kept, removed
+
+
+def without_kernels(args: Sequence[str], env: Mapping[str, str]) -> tuple[list[list[str]], dict[str, str]]:
+    """The options and the variables, less those that only choose a kernel."""
+    others = [words for flag, words in options(args) if not _KERNEL_FLAGS.fullmatch(flag or "")]
+    return others, {name: value for name, value in env.items() if name not in _KERNEL_VARIABLES}
 
 
 def served_name(args: Sequence[str]) -> str | None:

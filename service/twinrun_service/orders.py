@@ -112,6 +112,7 @@ class Submission(Serving):
     """An image or a server's URL, or all that this arm does differently."""
     null: bool = False
     require_all: bool = False
+    accept_change: bool = False
 
     @field_validator("patch")
     @classmethod

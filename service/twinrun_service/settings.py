@@ -78,6 +78,7 @@ class Settings(BaseSettings):
     alpha: float = Field(0.012, gt=0, lt=0.5)
     max_passes: int = Field(8, ge=1, le=64)
     max_added_questions: int = Field(8000, ge=0)
+    short_way: bool = True
     github_url: str = "https://api.github.com"
     github_token: SecretStr | None = None
     commit_image: str | None = None

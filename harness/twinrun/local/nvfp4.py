@@ -18,7 +18,7 @@ _ALGORITHM = {"quant_algo": "NVFP4", "group_size": _BLOCK}
 _LARGEST_VALUE = 6.0  # E2M1
 _LARGEST_SCALE = 448.0  # E4M3
 # vLLM fuses each of these groups into one layer, which has a single global scale.
-_FUSED = (r"\b[qkv]_proj$", r"\b(gate|up)_proj$")
+_FUSED = (r"\b[qkv]_proj$", r"\b(gate|up)_proj$", r"\bw[13]$")
 
 
 def quantize(tensors: Tensors, layers: Sequence[str]) -> Tensors:

@@ -28,8 +28,8 @@ class Release:
     @property
     def plugin_notes(self) -> list[str]:
         note = (
-            "vLLM has no NVFP4 kernel for CPUs, so NVFP4 runs through twinrun's weight-only CPU plugin; "
-            "no GPU kernel and no activation quantization is tested."
+            "vLLM has no NVFP4 kernel for CPUs, so NVFP4 runs through twinrun's CPU plugin; no GPU kernel is "
+            "tested. It is weight-only, unless the arms have the variable TWINRUN_W4A4=1."
         )
         return [note] if self.nvfp4_plugin else []
 

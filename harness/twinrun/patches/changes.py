@@ -38,6 +38,12 @@ class ChangedCode:
     """Whether anything else differs. It does when a function is gone, or the file is not Python."""
     lines: Mapping[str, list[int]] = field(default_factory=dict)
     """For each of those functions, the lines of the patched file at which a stretch of changes begins."""
+    only_imports_more: bool = False
+    """Whether all that differs outside the functions is that new names are imported."""
+
+    @property
+    def beyond_functions(self) -> bool:
+        return self.module_level and not self.only_imports_more
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,7 +58,10 @@ def changed_code(change: FileChange) -> ChangedCode:
     except (SyntaxError, ValueError, RecursionError):
         return ChangedCode([], module_level=True)
     gone = any(len(own) > len(new.functions.get(name, [])) for name, own in old.functions.items())
-    return ChangedCode(list(lines), old.rest != new.rest or gone, lines)
+    more = (
+        not gone and old.without_imports == new.without_imports and old.imports.items() <= new.imports.items()
+    )
+    return ChangedCode(list(lines), old.rest != new.rest or gone, lines, more)
 
 
 def _changed(old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> Iterator[int]:
@@ -93,7 +102,15 @@ class _Outline(ast.NodeTransformer):
         self._classes: list[str] = []
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-        self.rest = ast.dump(self.visit(_WithoutDocstrings().visit(tree)))
+        tree = self.visit(_WithoutDocstrings().visit(tree))
+        self.rest = ast.dump(tree)
+        imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        self.imports = {
+            alias.asname or alias.name: (getattr(node, "module", None), getattr(node, "level", 0), alias.name)
+            for node in imports
+            for alias in node.names
+        }
+        self.without_imports = [ast.dump(node) for node in tree.body if node not in imports]
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         self._classes.append(node.name)

@@ -10,6 +10,7 @@ from twinrun.errors import BadInput
 from twinrun.records.deltas import Delta
 from twinrun.records.failures import Diagnosis, FailureKind
 from twinrun.records.gpus import Gpu
+from twinrun.records.numerics import NOT_ASKED, Numerics
 from twinrun.records.values import Value
 from twinrun.records.verdicts import Verdict
 
@@ -63,6 +64,8 @@ class Attempt(Value):
     """The arm was asked afresh to confirm a regression, so these answers enter no score."""
     excused: bool = False
     """Its failure is not held against the arm, and its answers enter no score."""
+    disturbed: bool = False
+    """It failed while a suite's own code was at work in it. Later starts go without that code."""
 
 
 class ArmResult(Value):
@@ -142,6 +145,9 @@ class TargetResult(Value):
     reason: str
     evidence: str
     """What kind of evidence the verdict rests on."""
+    rests_on: Literal["interval", "replay"] | None = None
+    """Of `no_harm` and `improved`, where suites were asked."""
+    numerics: Numerics = NOT_ASKED
     control: bool = False
     node: str | None = None
     patch_status: Literal["drifted", "already_applied"] | None = None

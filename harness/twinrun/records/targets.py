@@ -97,6 +97,8 @@ class Target(Value):
     """Whether a checkpoint with problems is refused before it is served."""
     require_all: bool = False
     """Whether a changed function that did not run keeps the patch from passing."""
+    accept_change: bool = False
+    """Whether the patch is meant to compute something else, so that the suites alone judge it."""
     before: Override = Override()
     after: Override = Override()
     reference: Reference | None = None

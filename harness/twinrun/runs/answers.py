@@ -17,6 +17,7 @@ from twinrun.runs.tries import Tries
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
 from twinrun.suites import collapse
 from twinrun.suites.base import Proofreading, ScoredLater, Suite
+from twinrun.suites.inside import Dissecting, Dissection
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Answers:
         self._asked_of_before: list[Ask] = []
         self._refusal: str | None = None
         self._trial = self._replayed()
+        self._dissected: tuple[object, Dissection] | None = None
 
     @property
     def regressed(self) -> bool:
@@ -105,6 +107,15 @@ class Answers:
     def damage(self) -> Sequence[collapse.Damage]:
         before, after = self.samples("before"), self.samples("after")
         return self.suite.damage(before, after) if isinstance(self.suite, Proofreading) and before else []
+
+    def dissection(self) -> Dissection | None:
+        """None unless this suite compares modules."""
+        if not isinstance(self.suite, Dissecting):
+            return None
+        passes = [(done.role, done.attempt, done.whole) for done in self._passes]
+        if self._dissected is None or self._dissected[0] != passes:
+            self._dissected = passes, self.suite.dissect(self.samples("before"), self.samples("after"))
+        return self._dissected[1]
 
     def tries(self, role: Role) -> Tries:
         return Tries.summed(done.tries for done in self._passes if done.role == role and done.tries)

@@ -1,7 +1,7 @@
 """One arm of a target, and the account of all its starts."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 
@@ -10,9 +10,9 @@ from twinrun.diagnosis import server_facts
 from twinrun.errors import NodeFault
 from twinrun.files.artifacts import make_way, share
 from twinrun.records.failures import Failure
-from twinrun.records.results import ArmResult, Attempt, Reuse, Role
+from twinrun.records.results import ArmResult, Attempt, PatchedFile, Reuse, Role
 from twinrun.records.samples import Sample
-from twinrun.runs.baselines import Baseline
+from twinrun.runs.baselines import Baseline, shelf_name
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.starts import Start
@@ -21,6 +21,7 @@ from twinrun.runtimes import proof
 from twinrun.runtimes.base import Event, Running, Runtime
 from twinrun.suites.base import Script
 from twinrun.suites.client import Client
+from twinrun.suites.inside import Within
 
 
 class Arm:
@@ -92,6 +93,27 @@ class Arm:
     def superseded(self) -> bool:
         return any(attempt.superseded for attempt in self.attempts)
 
+    @property
+    def bare(self) -> bool:
+        return any(attempt.disturbed for attempt in self.attempts)
+
+    def within(self, suite: str, stock: Sequence[Sample]) -> Within | None:
+        running = self._start.running if self._start else None
+        if running is None or not self._runtime.starts_servers:
+            return None
+
+        def events() -> list[Event]:
+            return [event for event in running.events() if event.get("suite") == suite]
+
+        return Within(self.role, shelf_name(self._target), events, stock, self.bare)
+
+    def patched_files(self) -> list[PatchedFile]:
+        """As they stand, also in a start that is under way."""
+        return proof.patched_files(self._target.changes, self.account().events)
+
+    def blame_the_suites_code(self) -> None:
+        self._amend_last(disturbed=True)
+
     def reuse(self, baseline: Baseline) -> None:
         """Enter stored answers in the account, in place of a start."""
         account, log = baseline.account, self._log_name
@@ -135,7 +157,7 @@ class Arm:
         if (start := self._start) and start.running:
             attempts = [*attempts, self._ended(start, failing).model_copy(update={"interrupted": True})]
             with suppress(NodeFault):
-                events = [*events, *start.running.events()]
+                events = [*events, *_of_the_proof(start.running)]
         return Account(
             attempts=attempts,
             failure=None if self._start else self.failure,
@@ -194,7 +216,14 @@ class Arm:
             with self._workplace.stopwatch("waiting"):
                 gpus = self._allotment.gpus(self.role)
             self._start = Start(
-                self.role, self._target, self._runtime, gpus, self._log_name, self._workplace, self._progress
+                self.role,
+                self._target,
+                self._runtime,
+                gpus,
+                self._log_name,
+                self._workplace,
+                self._progress,
+                self.bare,
             )
         return self._start
 
@@ -211,7 +240,7 @@ class Arm:
     def _take_account(self, running: Running) -> None:
         facts = server_facts(running.log())
         self._version, self._kernels = self._version or facts.version, facts.kernels or self._kernels
-        self._events += running.events()
+        self._events += _of_the_proof(running)
 
     def _ended(self, start: Start, failure: Failure | None) -> Attempt:
         return Attempt(
@@ -223,3 +252,8 @@ class Arm:
             start_s=start.start_s and round(start.start_s, 2),
             duration_s=round(time.monotonic() - start.began, 2),
         )
+
+
+def _of_the_proof(running: Running) -> list[Event]:
+    """A suite keeps what it needs of its own events in its samples."""
+    return [event for event in running.events() if "suite" not in event]

@@ -13,6 +13,7 @@ from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
 from twinrun.suites.client import Client
+from twinrun.suites.inside import Inside
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Asking:
     check_stop: Callable[[], None]
     stopwatch: Stopwatch
     _unscored: list[tuple[Questioning, Pass]] = field(default_factory=list)
+    _failed_in: list[Questioning] = field(default_factory=list)
 
     def take(self) -> None:
         arm, attempt = self.arm, self.arm.attempt_number
@@ -32,6 +34,12 @@ class Asking:
             arm.probe(probe)
         else:
             arm.serve(self._ask_all)
+            if (
+                arm.failure
+                and not arm.bare
+                and any(isinstance(each.suite, Inside) for each in self._failed_in)
+            ):
+                arm.blame_the_suites_code()
             self._score()
         self.keep(Entry(Step(role=arm.role, attempt=attempt, account=arm.account()), arm.probed))
         if arm.failure:
@@ -39,14 +47,22 @@ class Asking:
 
     def _ask_all(self, client: Client) -> Failure | None:
         """Every suite gets its first pass before any gets a second, so that a failure shows early."""
-        for suite in self.state.suites:
-            if (ask := suite.first(self.arm.role)) and (failure := self._pass(client, suite, ask)):
-                return failure
+        for suite in sorted(self.state.suites, key=lambda each: not isinstance(each.suite, Inside)):
+            if ask := suite.first(self.arm.role):
+                if failure := self._pass(client, suite, ask):
+                    self._failed_in.append(suite)
+                    return failure
+                self._tell_of_divergence(suite)
         for suite in self.state.suites:
             while ask := self.state.further(self.arm, suite):
                 if failure := self._pass(client, suite, ask):
                     return failure
         return None
+
+    def _tell_of_divergence(self, suite: Questioning) -> None:
+        found = suite.dissection() if self.arm.role == "after" else None
+        if found and found.numerics.finding == "diverged":
+            self.progress.say(f"{self.arm.label}: {found.numerics.reason}")
 
     def _pass(self, client: Client, suite: Questioning, ask: Ask) -> Failure | None:
         arm, which = self.arm, "added questions" if ask.added else f"pass {ask.pass_number}"
@@ -56,6 +72,8 @@ class Asking:
             self.check_stop()
 
         current, failure = Pass(arm.role, arm.attempt_number, ask), None
+        if isinstance(suite.suite, Inside):
+            client = client.within(arm.within(suite.suite.name, suite.samples("before")))
         try:
             failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
             return failure

@@ -81,6 +81,10 @@ def server_key(arm: PreparedArm) -> str:
     return digest(_own_code(), arm.identity, arm.build.surroundings, hardware)
 
 
+def shelf_name(prepared: Prepared) -> str:
+    return server_key(prepared.arms["before"])[:32]
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

@@ -1,5 +1,6 @@
 """A target's verdict, and whether a failed arm is started again. Both follow from the record alone."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from twinrun.records.results import ArmResult, Arms, Attempt, Role
 from twinrun.records.targets import Expect, Target
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
+from twinrun.runs.bearing import Bearing
 from twinrun.runtimes.proof import Exercise
 
 Judgement = tuple[Verdict, str]
@@ -47,17 +49,25 @@ class Findings:
     """How after's server answers more requests with an error than before's, beyond noise."""
     slowest_of_before: float = 0.0
     """The share of the timeout that its longest request took."""
+    bearing: Bearing = field(default_factory=Bearing)
+    leans_to_harm: bool = False
+
+    @property
+    def take_the_short_way(self) -> bool:
+        return self.bearing.short_way and not self.leans_to_harm
 
 
 def deserves_retry(role: Role, attempts: Sequence[Attempt], expect: Expect | None) -> bool:
     last = attempts[-1]
     if last.failure is None:
         return False
+    if last.disturbed:
+        return True
     alike = [
         a
         for a in attempts
         if a.failure
-        and not a.superseded
+        and not (a.superseded or a.disturbed)
         and (_cause(a) == "infrastructure") == (_cause(last) == "infrastructure")
     ]
     if len(alike) > 1:
@@ -126,7 +136,9 @@ def _judge(findings: Findings) -> Judgement:
     if short := [d for d in findings.against_reference if all(_too_far(d))]:
         return Verdict.STILL_BROKEN, f"After serves, but far below the reference arm: {phrases.moved(short)}."
     if worse := _deciding(findings, Verdict.REGRESSED):
-        return Verdict.REGRESSED, f"Worse beyond noise: {phrases.moved(worse)}."
+        numerics = findings.bearing.numerics
+        where = f" {numerics.reason}" if numerics.finding == "diverged" else ""
+        return Verdict.REGRESSED, f"Worse beyond noise: {phrases.moved(worse)}.{where}"
     if findings.shortfalls:
         return Verdict.UNDECIDED, " ".join(findings.shortfalls)
     expect = findings.target.expect
@@ -215,7 +227,12 @@ def _after_a_failure(findings: Findings) -> Judgement:
 
 
 def _both_sound(findings: Findings) -> Judgement:
-    exercise = findings.exercise
+    exercise, numerics = findings.exercise, findings.bearing.numerics
+    if findings.bearing.bars_a_pass:
+        return Verdict.UNDECIDED, (
+            f"{numerics.reason} {_sized(findings)} If the patch is meant to compute something else, "
+            "`--accept-change` lets the suites decide."
+        )
     if exercise and not exercise.exercised and not findings.target.control:
         return Verdict.UNDECIDED, (
             f"No changed code is known to have run. {exercise.note} "
@@ -223,7 +240,7 @@ def _both_sound(findings: Findings) -> Judgement:
         )
     if findings.target.probe:
         return Verdict.NO_HARM, "Both arms meet the probe's limits."
-    if open_ := _deciding(findings, Verdict.UNDECIDED):
+    if (open_ := _deciding(findings, Verdict.UNDECIDED)) and not findings.take_the_short_way:
         return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
     if findings.doubts:
         return Verdict.UNDECIDED, " ".join(findings.doubts)
@@ -231,6 +248,8 @@ def _both_sound(findings: Findings) -> Judgement:
     warning = (
         f" No floor or reference checked the low score, {_scores(low)}: both arms may be damaged." * bool(low)
     )
+    if rests_on_the_replay(findings):
+        return Verdict.NO_HARM, f"{numerics.reason} {_sized(findings)}{warning}"
     if better := _deciding(findings, Verdict.IMPROVED):
         return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{warning}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
@@ -239,6 +258,26 @@ def _both_sound(findings: Findings) -> Judgement:
     return Verdict.UNDECIDED, (
         "Both arms serve, but no suite here can show a loss. The `logprobs` suite would decide it."
     )
+
+
+def rests_on_the_replay(findings: Findings) -> bool:
+    """Of a pass: whether the intervals alone would not have given it."""
+    deciding = [delta.verdict for delta in findings.deltas if delta.decides]
+    return findings.take_the_short_way and (not deciding or Verdict.UNDECIDED in deciding)
+
+
+def _sized(findings: Findings) -> str:
+    deciding = [delta for delta in findings.deltas if delta.decides]
+    bounds = [
+        f"{phrases.size(max(delta.losses[1], 0), delta.unit)} on {delta.suite}"
+        for delta in deciding
+        if math.isfinite(delta.losses[1])
+    ]
+    better = [delta for delta in deciding if delta.verdict is Verdict.IMPROVED]
+    gains = f" Better beyond noise: {phrases.moved(better)}." if better else ""
+    if not bounds:
+        return "No suite has put a bound on the loss."
+    return f"The suites rule out a loss of more than {', '.join(bounds)}.{gains}"
 
 
 def _scores(by_suite: Mapping[str, float]) -> str:

@@ -1,11 +1,15 @@
 """What a target's result says beside its verdict: its evidence, its doubts and its notes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from twinrun.records.results import Arms, SuiteResult
+from twinrun.records.verdicts import Verdict
 from twinrun.runs.answers import Answers, deciding_metric
+from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, sample_keys
-from twinrun.runs.judgement import Findings
+from twinrun.runs.bearing import Bearing, bearing
+from twinrun.runs.judgement import Findings, rests_on_the_replay
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Runtime
@@ -60,6 +64,33 @@ def shortfalls(inquiries: Sequence[Answers]) -> Iterator[str]:
         suite, before, after = answers.suite, answers.samples("before"), answers.samples("after")
         if deciding_metric(suite) and isinstance(suite, Doubting) and (doubt := suite.doubt(before, after)):
             yield doubt
+
+
+def bearing_of(prepared: Prepared, answered: Sequence[Answers], after: Arm, *, allowed: bool) -> Bearing:
+    found = next(filter(None, (answers.dissection() for answers in answered)), None)
+    return bearing(prepared, found, after.patched_files, allowed=allowed) if found else Bearing()
+
+
+def rests_on(verdict: Verdict, findings: Findings) -> Literal["interval", "replay"] | None:
+    if verdict not in (Verdict.NO_HARM, Verdict.IMPROVED) or findings.target.probe:
+        return None
+    return "replay" if rests_on_the_replay(findings) else "interval"
+
+
+def bearing_notes(verdict: Verdict, findings: Findings) -> list[str]:
+    why = findings.bearing.why_long
+    return (
+        [f"The replay alone cannot clear this change: {why}."] if why and verdict is Verdict.UNDECIDED else []
+    )
+
+
+def leans_to_harm(answered: Sequence[Answers]) -> bool:
+    """Whether the passes so far show a loss, however small, or leave a doubt."""
+    deltas = (delta for answers in answered for delta in answers.deltas() if delta.decides)
+    losing = any(
+        delta.verdict is Verdict.UNDECIDED and (delta.losses[0] > 0 or delta.missing) for delta in deltas
+    )
+    return losing or any(answers.doubt() for answers in answered)
 
 
 def tries(answered: Sequence[Answers]) -> tuple[Tries, Tries]:

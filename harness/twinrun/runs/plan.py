@@ -126,6 +126,7 @@ def _chosen_targets(fix: Fix | None, request: Request) -> list[Target]:
 def _adjusted(target: Target, request: Request, fix: Fix | None) -> Target:
     changes: dict[str, object] = {"inspect": target.inspect and request.inspect}
     changes["require_all"] = target.require_all or request.require_all
+    changes["accept_change"] = target.accept_change or request.accept_change
     if request.null:
         changes |= {"expect": None, "reference": None}
     needs = {} if request.gpus == 0 else target.hardware.model_dump()

@@ -34,6 +34,9 @@ class Questioning(Answers):
             None if self._refusal else next((ask for ask in self._asked_of_before if ask not in done), None)
         )
 
+    def pairs_with_before(self, ask: Ask) -> bool:
+        return any(done.role == "before" and done.ask == ask for done in self._passes)
+
     def further(self, role: Role, start_s: float) -> Ask | None:
         if self._refusal or role == "reference" or self.scored_later:
             return None

@@ -70,6 +70,8 @@ class Request(Value):
     """Start stock even where its answers are stored."""
     require_all: bool = False
     """Pass no patch while one of its changed functions did not run."""
+    accept_change: bool = False
+    """Let the suites judge a patch under which a module computes something else."""
     suites: list[Text] = Field(default_factory=list)
     protocol: Protocol = Protocol()
     options: SuiteOptions = Field(default_factory=dict)
@@ -105,7 +107,7 @@ class Request(Value):
             *_flag("suite", self.suites),
             *_flag("env", _pairs(self.env)),
         ]
-        for name in ("local", "null", "fresh", "require_all"):
+        for name in ("local", "null", "fresh", "require_all", "accept_change"):
             words += _flag(name, getattr(self, name) or None)
         words += _flag("inspect", None if self.inspect else False)
         for side, override in (("before", self.before), ("after", self.after)):

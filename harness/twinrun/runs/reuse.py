@@ -7,10 +7,12 @@ taking all of them would bias the test.
 from collections.abc import Callable
 
 from twinrun.runs.arms import Arm
-from twinrun.runs.baselines import Baseline
+from twinrun.runs.baselines import Baseline, shelf_name
+from twinrun.runs.bearing import can_bear
 from twinrun.runs.journal import Entry, Step
 from twinrun.runs.questioning import Questioning
 from twinrun.runs.state import State
+from twinrun.suites.inside import Dissecting
 
 
 def reuse(state: State, arm: Arm, keep: Callable[[Entry], None], say: Callable[[str], None]) -> bool:
@@ -52,6 +54,11 @@ def _firsts(state: State, arm: Arm, baseline: Baseline) -> list[tuple[Questionin
         if ask := suite.first(arm.role):
             entry = baseline.answers(suite.suite.name, ask)
             if entry is None or not suite.accepts(entry.samples, against_before=state.held_to_before(arm)):
+                return None
+            dissecting = (
+                suite.suite if isinstance(suite.suite, Dissecting) and can_bear(state.prepared) else None
+            )
+            if dissecting and not dissecting.fits(entry.samples, arm.role, shelf_name(state.prepared)):
                 return None
             firsts.append((suite, entry))
     return firsts

@@ -107,6 +107,7 @@ class Runner:
                 reusable,
                 stopwatch,
                 self.workplace.heed,
+                self.workplace.short_way,
             ).take()
         except Inconclusive as error:
             return TargetResult(
@@ -135,6 +136,8 @@ class Runner:
             verdict=verdict,
             reason=reason,
             evidence=outcome.evidence(prepared, runtime),
+            rests_on=outcome.rests_on(verdict, findings),
+            numerics=findings.bearing.numerics,
             control=target.control,
             arms=findings.arms,
             deltas=[*findings.deltas, *findings.against_reference],
@@ -143,6 +146,7 @@ class Runner:
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
+                *outcome.bearing_notes(verdict, findings),
                 *outcome.rare_damage(answered, reason),
                 *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),
                 *outcome.reuse_notes(findings.arms),
@@ -182,6 +186,8 @@ class Runner:
             unchecked={a.suite.name: score for a in answered if (score := a.unchecked_score()) is not None},
             shortfalls=[*outcome.shortfalls(answered), *outcome.unconfirmed(results)],
             doubts_of_after=[doubt for answers in answered if (doubt := answers.doubt_of_after())],
+            bearing=outcome.bearing_of(prepared, answered, arms["after"], allowed=self.workplace.short_way),
+            leans_to_harm=outcome.leans_to_harm(answered),
             collapse_is_shared=collapsed and outcome.is_shared(answered),
         )
 

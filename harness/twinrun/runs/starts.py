@@ -15,14 +15,16 @@ from twinrun.records.results import Role
 from twinrun.records.samples import Sample
 from twinrun.records.specs import kind_of
 from twinrun.runs.allocation import wait_in_queue
+from twinrun.runs.baselines import shelf_name
 from twinrun.runs.endings import why_it_ended
 from twinrun.runs.events import Events
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Progress, Workplace
 from twinrun.runtimes import proof, variables
-from twinrun.runtimes.base import Launch, Running, Runtime, Scheduled
+from twinrun.runtimes.base import Launch, Running, Runtime, Scheduled, Shelf
 from twinrun.suites import Script, completion
 from twinrun.suites.client import Client
+from twinrun.suites.inside import Inside
 
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
@@ -39,7 +41,10 @@ class Start:
         log: str,
         workplace: Workplace,
         progress: Progress,
+        bare: bool = False,
     ) -> None:
+        """A `bare` start goes without the suites' own code."""
+        self._bare = bare
         self.log, self.gpus, self.began = log, list(gpus), time.monotonic()
         self.running: Running | None = None
         self.failure: Failure | None = None
@@ -114,6 +119,7 @@ class Start:
         log.parent.mkdir(parents=True, exist_ok=True)
         make_way(log)
         named = server_args.served_name(arm.plan.args)
+        bringing = [suite for suite in self._target.suites if isinstance(suite, Inside) and not self._bare]
         launch = Launch(
             build=arm.build,
             log=log,
@@ -126,6 +132,8 @@ class Start:
             passed_on=variables.passed_on(self._workplace.pass_env),
             start_timeout=self._workplace.start_timeout,
             companions=arm.companion_folders,
+            inside={path: code for suite in bringing for path, code in suite.inside.items()},
+            shelf=Shelf(shelf_name(self._target), writable=self._role == "before") if bringing else None,
         )
         with self._stopwatch("waiting"):
             self._runtime.wait_until_freed(launch.gpus)

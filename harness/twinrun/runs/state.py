@@ -9,6 +9,7 @@ from twinrun.records.verdicts import Verdict
 from twinrun.runs import outcome, tries
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Reusable
+from twinrun.runs.bearing import Bearing
 from twinrun.runs.judgement import hung, teaches_nothing
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.questioning import Questioning
@@ -23,6 +24,7 @@ class State:
     suites: Sequence[Questioning]
     restarts: bool
     reusable: Reusable
+    short_way: bool = True
 
     def record(self) -> Record:
         before, after = self.arms["before"], self.arms["after"]
@@ -31,12 +33,13 @@ class State:
         ]
         rejudged = before.superseded and before.sound and after.failure and after.failure.kind in BREAKDOWNS
         breakdowns = (suite.failure_of_after() for suite in self.suites if rejudged)
+        lost = before.reused and after.sound and self.bearing().unrecorded
         return Record(
             **{role: arm.result() for role, arm in self.arms.items()},
             expect=self.prepared.plan.target.expect,
             restarts=self.restarts,
             due=[role for role in SIDES if self._is_due(self.arms[role])],
-            unconfirmed=doubted if doubted and self._looks_bad(after) else (),
+            unconfirmed=SIDES if lost else doubted if doubted and self._looks_bad(after) else (),
             breakdown=next(filter(None, breakdowns), None),
         )
 
@@ -50,7 +53,16 @@ class State:
             arm.role == "before" and self.arms["after"].failure
         ):
             return None
-        return suite.further(arm.role, arm.start_s or 0)
+        if (ask := suite.further(arm.role, arm.start_s or 0)) is None:
+            return None
+        found = self.bearing()
+        if found.bars_a_pass:
+            # The harm is sized with what needs no further start.
+            return ask if arm.role == "after" and suite.pairs_with_before(ask) else None
+        return None if found.short_way and not outcome.leans_to_harm(self.suites) else ask
+
+    def bearing(self) -> Bearing:
+        return outcome.bearing_of(self.prepared, self.suites, self.arms["after"], allowed=self.short_way)
 
     def held_to_before(self, arm: Arm) -> bool:
         return arm.role == "after" and not self.arms["before"].failure

@@ -34,9 +34,10 @@ class Turns:
     reusable: Reusable = field(default_factory=Reusable)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     check_stop: Callable[[], None] = lambda: None
+    short_way: bool = True
 
     def take(self) -> None:
-        state = State(self.prepared, self.arms, self.inquiries, self.restarts, self.reusable)
+        state = State(self.prepared, self.arms, self.inquiries, self.restarts, self.reusable, self.short_way)
         early = self.allotment.side_by_side and not self.past and "after" not in self.reusable.by_role
         with self.arms["after"].warming_up() if early else nullcontext():
             while step := next_step(state.record()):

@@ -31,6 +31,8 @@ class Workplace:
     """Called often. It raises, with no `Exception`, when the run has to stop."""
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     pass_env: Sequence[str] = ()
+    short_way: bool = True
+    """Whether a pass may rest on the replay."""
 
 
 class Progress(Protocol):

@@ -45,8 +45,13 @@ def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:
         if "--omni" in flags:
             args += [word for flag in _OMNI_START_LIMITS if flag not in flags for word in (flag, seconds)]
     probing = launch.probe is not None
+    inside = sorted({Path(path).parts[0].removesuffix(".py") for path in launch.inside})
     return {
-        **_job(do="launch", args=args, defaults=defaults, probe=probing, watch=dict(launch.watch)),
+        **_job(
+            do="launch", args=args, defaults=defaults, probe=probing, watch=dict(launch.watch), inside=inside
+        ),
+        **{f"site/{path}": code for path, code in launch.inside.items()},
+        "site/twinrun_arm.py": (_INSIDE / "arm.py").read_bytes(),
         "site/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
         _CHANNELS: (_INSIDE / _CHANNELS).read_bytes(),
         "probe.py": launch.probe or b"",

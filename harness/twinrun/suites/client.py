@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from twinrun.suites import replies
 from twinrun.suites.connection import Connection, TimedOut, Upload
+from twinrun.suites.inside import Within
 from twinrun.suites.replies import NoAnswerError, Reply, RequestFailed, Scored, as_text
 
 __all__ = ["Client", "Reply", "RequestFailed", "Scored", "Upload", "as_text"]
@@ -52,6 +53,8 @@ class Client:
         self._connection = Connection(self.url, api_key)
         self._seed_shift = 0
         self._salt: str | None = None
+        self.arm: Within | None = None
+        """Set for a suite that has code inside the arm, if twinrun started the server."""
         self._counting = threading.Lock()
         self.tries = 0
         """Of requests with a body. Looking up the server's health, models or version is not counted."""
@@ -83,6 +86,11 @@ class Client:
         view._salt = secrets.token_hex(16)
         view.tries = view.failed_tries = view.server_errors = view.refusals = 0
         view.first_failure, view.slowest = None, 0.0
+        return view
+
+    def within(self, arm: Within | None) -> Self:
+        view = copy.copy(self)
+        view.arm = arm
         return view
 
     @property

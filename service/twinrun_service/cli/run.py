@@ -30,6 +30,9 @@ def run(
     local: Annotated[bool, option(WHAT, "The fix's small targets, which need no GPU.", "--local")] = False,
     null: Annotated[bool, option(WHAT, "Stock against stock, to measure the noise.", "--null")] = False,
     require_all: Annotated[bool, option(WHAT, "Every changed function must run.", "--require-all")] = False,
+    accept_change: Annotated[
+        bool, option(WHAT, "The patch is meant to compute something else.", "--accept-change")
+    ] = False,
     before_model: Annotated[str | None, option(_ARM, "Another checkpoint.")] = None,
     after_model: Annotated[str | None, option(_ARM, "Another checkpoint.")] = None,
     before_revision: Annotated[str | None, option(_ARM, "Another revision.")] = None,
@@ -62,7 +65,8 @@ def run(
     )
     fields |= {
         **dict(fix=next(iter(own), None), image=image, patch=patch or [], pr=pr, targets=target or []),
-        **dict(local=local, null=null, require_all=require_all, args=args, protocol=protocol),
+        **dict(local=local, null=null, args=args, protocol=protocol),
+        **dict(require_all=require_all, accept_change=accept_change),
         "before": _override(before, before_model, before_revision, before_args, before_env),
         "after": _override(after, after_model, after_revision, after_args, after_env),
     }

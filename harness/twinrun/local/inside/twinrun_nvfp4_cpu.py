@@ -1,6 +1,7 @@
 """A vLLM plugin that serves dense NVFP4 layers on a CPU. It runs inside an arm, never in twinrun."""
 
 import functools
+import os
 
 
 # vLLM may load its plugins several times in a process.
@@ -14,6 +15,8 @@ def register() -> None:
 
     # Without hardware for it, a 16-bit product is several times slower, and sums in float32 all the same.
     widen = not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    # As Blackwell does. Otherwise only the weights have four bits, as on Hopper.
+    four_bit_inputs = os.getenv("TWINRUN_W4A4") == "1"
 
     class TwinrunCpuNvFp4LinearKernel(EmulationNvFp4LinearKernel):  # type: ignore[misc]
         """Dequantizes once, with vLLM's own code so that a patch to it takes effect."""
@@ -33,6 +36,9 @@ def register() -> None:
             self, layer: torch.nn.Module, x: torch.Tensor, bias: torch.Tensor | None = None
         ) -> torch.Tensor:
             weight = layer.dequantized_weight
+            if four_bit_inputs:
+                rows, scale = x.flatten(0, -2), layer.input_global_scale_inv
+                x = nvfp4_emulation_utils.ref_nvfp4_quant_dequant(rows, scale, 16).view(x.shape)
             bias = None if bias is None else bias.to(weight.dtype)
             return torch.nn.functional.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
 

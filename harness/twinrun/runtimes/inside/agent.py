@@ -153,7 +153,7 @@ def vllm_command() -> list[str]:
 def launch(job: dict[str, Any]) -> None:
     files = {path: content(path) for path in job["watch"]}
     report({"read_back": {p: None if d is None else hashlib.sha256(d).hexdigest() for p, d in files.items()}})
-    if job["watch"]:
+    if job["watch"] or job["inside"]:
         os.environ["PYTHONPATH"] = os.pathsep.join(
             filter(None, [str(HERE / "site"), os.getenv("PYTHONPATH")])
         )

@@ -1,6 +1,7 @@
 """Records which patched files are used and which changed functions and lines run.
 
 It is an arm's `sitecustomize`, so it runs in each of the server's processes. Both arms get it.
+It also imports the code that the suites bring.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Union
+
+import twinrun_arm
 
 HERE = Path(__file__).parent
 JOB = json.loads((HERE.parent / "job.json").read_text())
@@ -45,14 +48,9 @@ kernels: dict[tuple[str, str], tuple[str, int]] = {}
 
 
 def report(**event: Any) -> None:
-    line = json.dumps(event) + "\n"
-    if line not in reported:
+    if (line := json.dumps(event)) not in reported:
         reported.add(line)
-        file = os.open(HERE.parent / "events.jsonl", os.O_WRONLY | os.O_APPEND)
-        try:
-            os.write(file, line.encode())
-        finally:
-            os.close(file)
+        twinrun_arm.report(**event)
 
 
 def callers() -> set[str]:
@@ -61,11 +59,11 @@ def callers() -> set[str]:
 
 def entered(path: str, name: str, rehearsed: bool = False) -> None:
     """`name` is a function's, or that and a line."""
-    if (path, name) in counted:
-        return
     # Only a Dynamo that ignored the mark below would trace this, and it could not trace the rest.
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
     if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():  # type: ignore[union-attr]
+        return
+    if any(onlooker(path, name) for onlooker in twinrun_arm.onlookers) or (path, name) in counted:
         return
     stack = callers()
     if rehearsed or stack & REHEARSALS or stack >= ENCODER_REHEARSAL:
@@ -190,8 +188,7 @@ class Finder:
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in MODULES:
             return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not Finder)
-        spec = next(filter(None, others), None)
+        spec: importlib.machinery.ModuleSpec | None = twinrun_arm.found_behind(Finder, name, path, target)
         if spec and spec.origin and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             spec.loader = Loader(name, spec.origin)
         return spec
@@ -222,4 +219,6 @@ setattr(builtins, HOOK, entered)
 sys.meta_path.insert(0, Finder)
 if DATA_FILES:
     sys.addaudithook(notice_opening)
+for brought in JOB["inside"]:
+    importlib.import_module(brought)
 run_the_images_own()

@@ -53,7 +53,7 @@ class _Installation:
 
     def command(self, folder: Path, job: jobs.Job) -> list[str]:
         for name, data in job.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         return [str(self.python), str(folder / jobs.AGENT)]
 

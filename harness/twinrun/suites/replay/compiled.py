@@ -1,0 +1,67 @@
+"""The compiled path, which no hook can enter: compared by its log-probabilities."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from twinrun.suites import replies
+from twinrun.suites.replay.readings import Distance, Text
+
+SETTINGS = {"max_tokens": 16, "echo": True, "logprobs": 20, "return_tokens_as_token_ids": True}
+# The rest of the probability is the difference of rounded numbers, and is no more exact than this.
+_LEAST_REST = 1e-4
+
+
+def read_texts(reply: Any, prompts: Sequence[Sequence[int]]) -> list[Text]:
+    choices = sorted(replies.choices_of(reply), key=lambda choice: choice["index"])
+    return [_text(choice["logprobs"], len(prompt)) for choice, prompt in zip(choices, prompts, strict=True)]
+
+
+def _text(found: Any, length: int) -> Text:
+    exact = [
+        {_number(token): float(value) for token, value in top.items()} for top in found["top_logprobs"][1:]
+    ]
+    if not all(math.isfinite(value) for top in exact for value in top.values()):
+        raise ValueError("not finite")
+    tops = [{token: round(value, 5) for token, value in top.items()} for top in exact]
+    return Text(
+        bits=hashlib.sha256(json.dumps(exact, sort_keys=True).encode()).hexdigest(),
+        # The first token generated comes out of the prefill.
+        read=tops[:length],
+        decoded=tops[length:],
+        generated=[_number(token) for token in found["tokens"][length:]],
+    )
+
+
+def _number(token: str) -> int:
+    return int(token.removeprefix("token_id:"))
+
+
+def distance(stocks: Sequence[Text], others: Sequence[Text]) -> Distance:
+    pairs = list(zip(stocks, others, strict=True))
+    return Distance(
+        read=_mean(_kl(*tops) for one, other in pairs for tops in zip(one.read, other.read, strict=False)),
+        decoded=_mean(kl for pair in pairs for kl in _while_together(*pair)),
+    )
+
+
+def _while_together(one: Text, other: Text) -> Iterator[float]:
+    """Positions can be compared only while both have generated the same."""
+    for own, theirs, *tops in zip(one.generated, other.generated, one.decoded, other.decoded, strict=False):
+        if own != theirs:
+            return
+        yield _kl(*tops)
+
+
+def _kl(stocks: Mapping[int, float], others: Mapping[int, float]) -> float:
+    """Over the tokens that both list, with all others as one."""
+    shared = [(math.exp(stocks[token]), math.exp(others[token])) for token in stocks.keys() & others.keys()]
+    rest = [max(1 - sum(pair[side] for pair in shared), _LEAST_REST) for side in (0, 1)]
+    return sum(p * math.log(p / max(q, 1e-30)) - p + q for p, q in [*shared, (rest[0], rest[1])] if p)
+
+
+def _mean(values: Iterable[float]) -> float:
+    return fmean(list(values) or [0.0])

@@ -1,0 +1,166 @@
+"""What the two arms' readings amount to. docs/replay.md has the reasons for the limits."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from twinrun.records.numerics import ModuleGap, Numerics, not_checked
+from twinrun.suites.inside import Dissection
+from twinrun.suites.replay import compiled
+from twinrun.suites.replay.readings import Distance, Reading, Tensor, Worst
+from twinrun.suites.replay.shapes import in_words
+
+# In the order in which they describe a fault best.
+LIMITS = {
+    "overall_gain": 2**-8,
+    "gain": 2**-8,
+    "error": 2**-6,
+    "row_error": 2**-4,
+    "row_gain": 2**-6,
+    "channel": 2**-4,
+}
+_ABOVE_THE_NOISE = 3
+# A module whose own noise hides a wrong scale of this size has not been compared to any purpose.
+_NOISIEST_GAIN = 2**-6
+# How many times the floor the compiled path's KL is, at most for rounding and at least for a fault.
+# Few positions are decoded, so their mean is less sure.
+_KL_LIMITS = {"read": (2, 3), "decoded": (4, 6)}
+_LEAST_FLOOR = 1e-5
+
+
+@dataclass(frozen=True)
+class Excess:
+    measure: str
+    worst: Worst
+
+
+def dissect(stock: Reading, after: Reading) -> Dissection:
+    ran: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for path, mark, modules in after.ran:
+        ran[path, mark].update(map(_shown, modules))
+    return Dissection(
+        _numerics(stock, after),
+        gap=_gap(stock, after),
+        in_modules=ran,
+        loading=set(after.loading),
+        elsewhere=set(after.elsewhere),
+        unrecorded=after.unrecorded,
+    )
+
+
+def _numerics(stock: Reading, after: Reading) -> Numerics:
+    if why := stock.why_not or after.why_not:
+        return not_checked(why)
+    if after.unrecorded or stock.floor is None:
+        return not_checked("stock's recording is no longer on this node. `--fresh` makes it again")
+    excesses = {name: _excess(own, stock.tensors.get(name)) for name, own in after.tensors.items()}
+    found = _by_modules(after, excesses) or _by_the_compiled_path(stock, after, stock.floor)
+    if after.astray:
+        return found.model_copy(update={"modules": _profile(after.tensors, excesses) if found.module else []})
+    kl = compiled.distance(stock.texts, after.texts).read
+    figures = {"kl": kl, "kl_floor": stock.floor.read, "modules": _profile(after.tensors, excesses)}
+    return found.model_copy(update=figures)
+
+
+def _excess(own: Tensor, noise: Tensor | None) -> Excess | None:
+    for measure, limit in LIMITS.items():
+        if (worst := own.worst.get(measure)) and worst.size > max(limit, _noise(noise, measure)):
+            return Excess(measure, worst)
+    return None
+
+
+def _noise(stocks: Tensor | None, measure: str) -> float:
+    return _ABOVE_THE_NOISE * stocks.worst[measure].size if stocks and measure in stocks.worst else 0.0
+
+
+def _by_modules(after: Reading, excesses: Mapping[str, Excess | None]) -> Numerics | None:
+    earlier = "is identical"
+    for name, tensor in after.tensors.items():
+        if excess := excesses[name]:
+            module, worst = _shown(tensor.module), excess.worst
+            reason = f"{module} {_fault(excess)}; everything before it {earlier}."
+            return Numerics(
+                finding="diverged", module=module, gain=worst.gain, error=worst.error, reason=reason
+            )
+        earlier = "is within rounding" if tensor.worst else earlier
+    if after.astray:
+        return not_checked("the arms did not turn the same requests into the same batches and tokens")
+    return None if after.tensors else not_checked("the arms have no module in common")
+
+
+def _fault(excess: Excess) -> str:
+    worst = excess.worst
+    where = f" in {in_words(worst.step)}" if worst.step else ""
+    if excess.measure not in ("overall_gain", "gain", "error"):
+        part = "channel" if excess.measure == "channel" else "row"
+        return f"is off by {_share(worst.size)} in its worst {part}{where}"
+    if abs(worst.gain) < worst.error / 2:
+        return f"is off by {_share(worst.error)}{where}"
+    return f"is {_share(abs(worst.gain))} too {'small' if worst.gain < 0 else 'large'}{where}"
+
+
+def _by_the_compiled_path(stock: Reading, after: Reading, floor: Distance) -> Numerics:
+    """No module is beyond its limits."""
+    differing = [tensor.worst["overall_gain"] for tensor in after.tensors.values() if tensor.worst]
+    which = "module that the arms share" if after.unshared else "module"
+    if not differing and _same_bits(stock, after):
+        reason = f"No bit differs in any {which}, nor on the compiled path."
+        return Numerics(finding="identical", gain=0, error=0, reason=reason)
+    modules = f"Every {which} is {'within rounding' if differing else 'identical'}"
+    apart, floors = compiled.distance(stock.texts, after.texts), dict.fromkeys(_KL_LIMITS, floor.read)
+    floors["decoded"] = max(floor.read, floor.decoded)
+    for finding, bound in (("diverged", 1), ("not_checked", 0)):
+        for part, limits in _KL_LIMITS.items():
+            if (kl := getattr(apart, part)) > limits[bound] * max(floors[part], _LEAST_FLOOR):
+                how = (
+                    "computes something else" if bound else "is further off than rounding is known to take it"
+                )
+                reason = (
+                    f"{modules}, but the compiled path {how}: its KL on tokens that are {part} is "
+                    f"{kl:.2g} nats, where rounding gives {floors[part]:.2g}."
+                )
+                return Numerics.model_validate({"finding": finding, "reason": reason})
+    return Numerics(
+        finding="rounding",
+        gain=max((worst.gain for worst in differing), key=abs, default=0),
+        error=max((worst.error for worst in differing), default=0),
+        reason=f"{modules}, and the compiled path's KL is {apart.read:.2g} nats, "
+        f"where rounding gives {floor.read:.2g}.",
+    )
+
+
+def _same_bits(stock: Reading, after: Reading) -> bool:
+    return [text.bits for text in stock.texts] == [text.bits for text in after.texts]
+
+
+def _gap(stock: Reading, after: Reading) -> str | None:
+    noisy = [t.module for t in stock.tensors.values() if _noise(t, "overall_gain") > _NOISIEST_GAIN]
+    for modules, why in (
+        (after.unshared, "is not the same module in both arms"),
+        (after.idle, "took no part in the replay"),
+        (noisy, "is too noisy on stock to be compared"),
+    ):
+        if modules:
+            return f"{_shown(modules[0])} {why}"
+    if not (any(tensor.worst for tensor in after.tensors.values()) or _same_bits(stock, after)):
+        return "the arms differ only on the compiled path, whose modules cannot be compared"
+    return None
+
+
+def _profile(tensors: Mapping[str, Tensor], excesses: Mapping[str, Excess | None]) -> list[ModuleGap]:
+    """Each module by the tensor that is furthest off, where it first makes one."""
+    gaps: dict[str, ModuleGap] = {}
+    for name, tensor in tensors.items():
+        excess, module = excesses[name], _shown(tensor.module)
+        worst = excess.worst if excess else tensor.worst.get("overall_gain", Worst(0, 0, 0, ""))
+        gap = ModuleGap(name=module, gain=worst.gain, error=worst.error, flagged=excess is not None)
+        gaps[module] = max(gaps.get(module, gap), gap, key=lambda each: (each.flagged, each.error))
+    return list(gaps.values()) if any(tensor.worst for tensor in tensors.values()) else []
+
+
+def _shown(module: str) -> str:
+    return module.removeprefix("model.") or "model"
+
+
+def _share(size: float) -> str:
+    return f"{size:.1%}" if size < 1 else "more than 100%"

@@ -1,0 +1,67 @@
+"""How far an arm's tensors are from stock's. Each row is first divided by the norm of stock's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+# Stands for a result that is not finite where stock's is, or not zero where stock's whole row is.
+_HUGE = 1000.0
+_TINY = 1e-20
+NAMES = ("gain", "error", "channel", "row_gain", "row_error")
+
+
+def of_kept(stocks: Any, own: Any) -> Any:
+    """Both are [tensors, rows, width]. The result has a column for each of `NAMES`."""
+    gap = torch.where(stocks.isfinite(), own - stocks, 0.0)
+    stocks = stocks.nan_to_num(0.0, 0.0, 0.0)
+    norms = torch.linalg.vector_norm(stocks, dim=2, keepdim=True).clamp_min(_TINY)
+    stocks, gap = stocks / norms, _bounded(gap / norms)
+    gains, squares = (stocks * gap).sum(2), gap.square()
+    errors = squares.sum(2)
+    # A column that stock leaves near zero is held to the size of an average one.
+    channels = squares.mean(1) / stocks.square().mean(1).clamp_min(1 / stocks.shape[2])
+    sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), gains.abs().amax(1), errors.amax(1).sqrt()
+    return torch.stack([gains.mean(1), *sizes], dim=1)
+
+
+def of_sketches(stocks: Any, own: Any) -> Any:
+    """Both are [tensors, rows, 1 + projections]. The result has the last two of `NAMES`."""
+    gap = _bounded(torch.where(stocks.isfinite(), (own - stocks) / stocks[..., :1].clamp_min(_TINY), 0.0))
+    return torch.stack([gap[..., 0].abs().amax(1), gap[..., 1:].square().mean(2).amax(1).sqrt()], dim=1)
+
+
+def _bounded(gap: Any) -> Any:
+    return gap.nan_to_num(_HUGE).clamp(-_HUGE, _HUGE)
+
+
+class Tally:
+    """One tensor of one module, over all steps."""
+
+    def __init__(self) -> None:
+        self._rows, self._gain, self._squares = 0, 0.0, 0.0
+        self._worst: dict[str, tuple[float, float, float, str]] = {}
+
+    def add(self, step: str, rows: int, measured: list[float]) -> None:
+        gain, error = measured[:2]
+        self._rows += rows
+        self._gain += rows * gain
+        self._squares += rows * error**2
+        for name, size in zip(NAMES, (_steady(gain, rows), *measured[1:])):
+            if size > self._worst.get(name, (0.0,))[0]:
+                self._worst[name] = size, gain, error, step
+
+    def summary(self) -> dict[str, list[Any]]:
+        """Each measure at its worst, with that step's gain, error and name. Empty if no bit differs."""
+        if not self._worst:
+            return {}
+        gain, error = self._gain / self._rows, math.sqrt(self._squares / self._rows)
+        found = {"overall_gain": (_steady(gain, self._rows), gain, error, ""), **self._worst}
+        return {name: [*(float(f"{each:.3g}") for each in at[:3]), at[3]] for name, at in found.items()}
+
+
+def _steady(gain: float, rows: int) -> float:
+    """The gain of a few rows counts for less, since one rounding of a large channel can make it."""
+    return abs(gain) / (1 + 2 / math.sqrt(rows))

@@ -1,4 +1,5 @@
 # PLANTED FAULT: attention gives 5% too little, only for tokens being decoded.
+# Module: layers.0.self_attn
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward

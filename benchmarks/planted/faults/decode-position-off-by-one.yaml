@@ -1,4 +1,5 @@
 # PLANTED FAULT: tokens being decoded are rotated for the next position.
+# Module: layers.0.self_attn.rotary_emb
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward

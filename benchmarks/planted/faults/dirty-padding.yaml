@@ -1,4 +1,5 @@
 # PLANTED FAULT: in the last, partial tile of 128 rows, the last block scale comes from leftover memory.
+# Module: layers.0.self_attn.qkv_proj
 edits:
   - file: vllm/model_executor/layers/quantization/utils/nvfp4_emulation_utils.py
     in: dequantize_to_dtype

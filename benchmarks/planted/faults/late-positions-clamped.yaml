@@ -1,4 +1,5 @@
 # PLANTED FAULT: the rotary table ends at position 640.
+# Module: layers.0.self_attn.rotary_emb
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward

@@ -1,4 +1,5 @@
 # PLANTED FAULT: past 640, positions lose their lowest bit.
+# Module: layers.0.self_attn.rotary_emb
 edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaAttention.forward

@@ -1,4 +1,5 @@
 # PLANTED FAULT: the RMS norm finds its variance and its factor in bfloat16.
+# Module: layers.*layernorm
 edits:
   - file: vllm/ir/ops/layernorm.py
     in: fused_add_rms_norm

@@ -12,6 +12,7 @@ from twinrun.suites.collapse import judge as collapsed
 from twinrun.suites.collapse import symptoms, unanswered
 from twinrun.suites.context import SuiteContext
 from twinrun.suites.gsm8k import gsm8k_available
+from twinrun.suites.inside import package
 from twinrun.suites.plugin import ScriptPlugin, SuitePlugin
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "collapsed",
     "concurrently",
     "gsm8k_available",
+    "package",
     "require_suite",
     "symptoms",
     "unanswered",

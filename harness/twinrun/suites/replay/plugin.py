@@ -16,5 +16,6 @@ PLUGIN = SuitePlugin(
     summary="Whether each module computes the same on the same input.",
     options=ReplaySpec,
     build=_build,
+    default=("replay",),
     order=10,
 )

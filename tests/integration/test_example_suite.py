@@ -52,7 +52,7 @@ def test_on_the_command_line(service, site, tmp_path):
     refused = run(service, HARMLESS, "--set", "sums.digits=2")
     assert (refused.code, "digits: Input should be greater than or equal to 3" in refused.err) == (2, True)
 
-    options = ("--set", "sums.digits=5", "--limit", "150")
+    options = ("--set", "sums.digits=5", "--limit", "150", "--env", "STANDIN_ACCURACY=0.8")
     harmed = run(service, LOSES_A_TENTH, *options)
     [target] = harmed.json["targets"]
     assert (harmed.code, target["verdict"], target["deltas"][0]["suite"]) == (1, "regressed", "sums")

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.records import DELTA, a_run
+from twinrun.records.results import SuiteResult
 from twinrun.records.samples import Sample
 from twinrun_service.answers import Answers
 from twinrun_service.pages.charts import HEIGHT, Interval, Scale
 from twinrun_service.pages.pairs import Parted, pair_of, parted
-from twinrun_service.pages.positions import token_gaps
+from twinrun_service.pages.positions import suite_chart, token_gaps
+from twinrun_service.pages.rendering import templates
 from twinrun_service.pages.spectrograms import spectrogram
 from twinrun_service.pages.trends import Measure, trends
 from twinrun_service.pages.wording import sentence
@@ -81,6 +83,26 @@ def test_a_lost_answer_shows_the_passes_that_lost_it_and_no_failed_request_is_wr
     assert pair.right == "7"
     pair = shown([], passes("after", None))
     assert (pair.sides["before"], pair.sides["after"].badge) == (None, None)
+
+
+def test_any_suites_sample_is_shown_as_text_whatever_it_calls_its_details():
+    sample = StoredSample(
+        **dict(suite="mine", question="1", target="z", role="after", attempt=1),
+        tool_calls=[{"function": {"name": "<script>"}}],
+        detail={"extracted": 7, "choices": ["yes", "no"], "target": "1", "tokens_sha256": "a"},
+    )
+    suite = SuiteResult(name="mine", figures={"by_position": [1, 2]})
+    answers = Answers(question="1", change=None, unstable=False, before=[sample], after=[sample])
+    pair = pair_of(answers, a_run().targets[0], suite)
+    assert (pair.right, pair.sides["after"].extracted, pair.gaps, suite_chart(suite)) == (
+        "no",
+        "7",
+        None,
+        None,
+    )
+    shown = templates.get_template("partials/pair.html").module.answer_pair(pair)
+    assert "Tool calls" in shown
+    assert "&lt;script&gt;" in shown
 
 
 def test_a_gap_is_drawn_only_between_the_same_tokens():

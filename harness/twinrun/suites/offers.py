@@ -2,7 +2,7 @@
 
 import json
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, PydanticUserError
 
 from twinrun import plugins
 from twinrun.errors import BadInput
@@ -43,7 +43,8 @@ def offers() -> list[SuiteOffer]:
 def offer(name: str) -> SuiteOffer:
     try:
         plugin = installed(name)
-    except BadInput as error:
+        schema = plugin.kind.options.model_json_schema()
+    except (BadInput, PydanticUserError) as error:
         return SuiteOffer(name=name, problem=str(error))
     return SuiteOffer(
         name=plugin.entry.name,
@@ -52,7 +53,7 @@ def offer(name: str) -> SuiteOffer:
         version=plugin.entry.version,
         default=list(plugin.kind.default),
         options=_options(plugin.kind.options),
-        json_schema=plugin.kind.options.model_json_schema(),
+        json_schema=schema,
     )
 
 

@@ -1,0 +1,7 @@
+# PLANTED FAULT: one layer's global scale is 1% too small.
+# Module: layers.13.mlp.down_proj
+edits:
+  - file: vllm/model_executor/layers/quantization/modelopt.py
+    in: ModelOptNvFp4LinearMethod.process_weights_after_loading
+    find: 'layer.weight_scale_2.max()'
+    replace: '((0.99 if "13.mlp.down" in layer.prefix else 1) * layer.weight_scale_2.max())'

@@ -65,7 +65,8 @@ def holds(case: Case, given: argparse.Namespace) -> bool:
         right = planted.placed(result) and result.verdict in ("regressed", "undecided")
     else:
         right = result.verdict == "no_harm" and result.numerics.finding in ("identical", "rounding")
-    said = f"{result.verdict} in {starts} starts. {result.numerics.reason} {result.suites and result.suites[0].figures}"
+    figures = [suite.figures for suite in result.suites[:1]]
+    said = f"{result.verdict} in {starts} starts. {result.numerics.reason} {figures}"
     print(f"{'ok' if right and starts == 2 else 'MISS'} {case}: {said}", flush=True)
     return right and starts == 2
 

@@ -76,8 +76,10 @@ def _put_away(home: Path, shelf: Shelf, sealed: _Stamps) -> list[str]:
     if shelf.writable:
         write_atomically(home / _SEAL, json.dumps(now).encode())
         return []
-    # The stock arm of another run may have added files meanwhile.
-    changed = sorted({name for name in sealed if sealed[name] != now.get(name)} | _unsealed(home))
+    # The stock arm of another run may have added and deleted files meanwhile.
+    changed = sorted(
+        {name for name in sealed if now.get(name, sealed[name]) != sealed[name]} | _unsealed(home)
+    )
     if changed:
         _empty(home)
     return changed

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +19,8 @@ from safetensors.torch import save_file
 from .rows import CHUNK
 from .taps import Tap
 
-# Another run may still be comparing with the one before.
-_RECORDINGS_KEPT = 2
+# Another run may be making a recording of its own, or be about to compare with it.
+_SPARED_S = 1800
 
 
 class Seen(NamedTuple):
@@ -92,9 +94,10 @@ def recordings(shelf: str) -> Path:
 
 def finish(recording: Path, rank: int) -> None:
     _mark(recording, rank).touch()
-    if rank == 0:
-        for old in sorted(recording.parent.iterdir(), key=lambda each: each.name)[:-_RECORDINGS_KEPT]:
-            shutil.rmtree(old, ignore_errors=True)
+    for other in recording.parent.iterdir() if rank == 0 else ():
+        with suppress(OSError):
+            if other.stat().st_mtime < time.time() - _SPARED_S:
+                shutil.rmtree(other)
 
 
 def finished(wanted: Path, ranks: int) -> Path | None:

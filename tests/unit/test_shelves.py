@@ -35,6 +35,15 @@ def test_another_stock_arm_may_add_files_but_excuses_no_change(tmp_path):
             write(tmp_path, AFTER, "a", "22")
 
 
+def test_another_stock_arm_may_delete_files_and_after_may_not(tmp_path):
+    write(tmp_path, STOCK, "a")
+    write(tmp_path, STOCK, "b")
+    with shelves.opened(tmp_path, AFTER), shelves.opened(tmp_path, STOCK) as files:
+        (files / "a").unlink()
+    with pytest.raises(ProofFailed, match="files/b changed"), shelves.opened(tmp_path, AFTER) as files:
+        (files / "b").unlink()
+
+
 def test_what_a_killed_run_left_is_not_shown(tmp_path):
     (write(tmp_path, STOCK, "a") / "half").touch()
     with shelves.opened(tmp_path, AFTER) as files:

@@ -15,8 +15,8 @@ LIMITS = {
     "overall_gain": 2**-8,
     "gain": 2**-8,
     "error": 2**-6,
-    "row_error": 2**-4,
-    "row_gain": 2**-6,
+    "row_error": 2**-5,
+    "row_gain": 0.01,
     "channel": 2**-4,
 }
 _ABOVE_THE_NOISE = 3

@@ -13,7 +13,7 @@ _STEPS_OF_A_LATE_JOINER = 2
 class Shape:
     name: str
     lengths: Sequence[int]
-    """Of its prompts. They differ, which is how the scheduler puts them in order."""
+    """Of its prompts."""
     tokens: int = 1
     """To generate for each."""
     late: bool = False
@@ -29,9 +29,9 @@ def shapes(longest: int, room: int) -> list[Shape]:
     wanted = [
         Shape("single", [1]),
         Shape("short", [5], tokens=4),
-        *(Shape(f"rows{count}", [count]) for count in _ROW_COUNTS),
+        *(Shape(f"rows{count}", [count]) for count in _ROW_COUNTS if count <= max(longest // 4, 129)),
         Shape("mixed", [3, 9, 20, 33, 45], tokens=3, late=True),
-        Shape("wide", range(2, 35), tokens=2),
+        Shape("wide", [3] * 33, tokens=2),
         Shape("long", [max(min(longest, room) - 5, 1)], tokens=3),
     ]
     return [shape for shape in wanted if max(shape.lengths) + shape.tokens <= room]

@@ -28,7 +28,7 @@ def hold_groups(module: ModuleType) -> None:
             return add(self, request, *args, **options)
         held[order].append(request)
         if len(held[order]) == order.requests:
-            group = sorted(held.pop(order), key=lambda each: len(each.prompt_token_ids))
+            group = sorted(held.pop(order), key=lambda each: (len(ids := each.prompt_token_ids), ids))
             if order.late:
                 waiting[:] = [*[None] * (_STEPS_BEFORE_THE_LATE_ONE - 1), group.pop()]
             for each in group:

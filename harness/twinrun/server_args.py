@@ -102,6 +102,10 @@ def is_eager(args: Sequence[str]) -> bool:
     return _is_on(args, "enforce-eager")
 
 
+def fixes_kv_cache(args: Sequence[str]) -> bool:
+    return any(flag == "--kv-cache-memory-bytes" for flag, _ in options(args))
+
+
 def is_omni(args: Sequence[str]) -> bool:
     return _is_on(args, "omni")
 

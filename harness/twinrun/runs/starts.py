@@ -136,7 +136,9 @@ class Start:
             shelf=Shelf(shelf_name(self._target), writable=self._role == "before") if bringing else None,
         )
         with self._stopwatch("waiting"):
-            self._runtime.wait_until_freed(launch.gpus)
+            # Otherwise the size of the KV cache follows from what is free.
+            if not server_args.fixes_kv_cache(launch.args):
+                self._runtime.wait_until_freed(launch.gpus)
         if self._runtime.starts_servers:
             self._events.say(f"{self._label}: starting {launch.build.name}")
         self._workplace.heed()

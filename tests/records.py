@@ -28,7 +28,13 @@ def a_run(run_id="0123456789ab", text="plain", **changes):
         "attempts": [{"number": 1, "diagnosis": diagnosis, "log": "t/after-1.log"}],
     }
     suite = dict(name="gsm8k", fingerprint="f", lost=["1", "2"], gained=["3"], unstable=["2"], flip_rate=0.04)
+    numerics = {
+        **dict(finding="diverged", module=text, gain=-0.01, error=0.011, reason=f"{text} is 1.0% too small."),
+        "modules": [dict(name=text, gain=-0.01, error=0.011, flagged=True)],
+        "hunks": [dict(path=text, function=text, line=7, text=text)],
+    }
     target = {
+        "numerics": numerics,
         **dict(verdict="regressed", reason=text, evidence=text, notes=[text], suites=[suite]),
         "arms": {"before": arm, "after": arm},
         "deltas": [DELTA, DELTA.model_copy(update={"suite": text, "note": text})],

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from twinrun.records.results import ArmResult, RunResult, SuiteResult, TargetResult
+from twinrun.records.specs import kinds, listed_as
 from twinrun.records.values import Value
 from twinrun.reports import markdown
 from twinrun_service.errors import NotFound
@@ -23,13 +24,20 @@ class Answers(Value):
     """One a pass, less those of a start that failed and was tried again."""
 
 
+def has_answers(suite: SuiteResult) -> bool:
+    kind = kinds().get(listed_as(suite.name))
+    return kind is None or kind.has_answers
+
+
 def find_suite(run: RunResult, target: str | None, suite: str | None) -> tuple[TargetResult, SuiteResult]:
-    """The first that fits."""
+    """The first that fits. One without answers has to be named."""
     if "samples" in run.pruned:
         raise NotFound(f"The answers of the run {run.id} have been pruned.")
     for each in run.targets:
         for result in each.suites:
-            if target in (None, each.name) and suite in (None, result.name):
+            if target in (None, each.name) and (
+                result.name == suite or (suite is None and has_answers(result))
+            ):
                 return each, result
     raise NotFound(f"The run {run.id} has no results for such a target and suite.")
 

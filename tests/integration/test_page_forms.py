@@ -115,7 +115,7 @@ def test_each_form_queues_one_run_however_often_it_is_clicked(site, github):  # 
     forms = {
         "fix": {"fix": FIX, "local": "true"},
         "patch": served | {"patch": long + DIFF, "args": "--max-model-len 4096 \\\r\n  -tp 1"},
-        "pr": served | {"pr": NAME, "limit": "5"},
+        "pr": served | {"pr": NAME, "limit": "5", "accept_change": "true"},
     }
     runs = {}
     for kind, form in forms.items():
@@ -128,6 +128,7 @@ def test_each_form_queues_one_run_however_often_it_is_clicked(site, github):  # 
     assert runs["patch"]["command"].endswith("--suite gsm8k --suite logprobs -- --max-model-len 4096 -tp 1")
     assert runs["patch"]["patch"]["text"].endswith("+a = 2\n \n")
     assert (runs["fix"]["fix"], runs["pr"]["patch"]["head"]) == (FIX, HEAD)
+    assert ["--accept-change" in run["command"] for run in runs.values()] == [False, False, True]
     assert "3 queued" in text_of(client.get("/"))
 
 

@@ -265,3 +265,18 @@ def test_the_wheel_has_every_template_and_static_file(request):
     files = [path for kind in ("html", "css", "js", "svg") for path in (root / "service").rglob(f"*.{kind}")]
     assert files
     assert {str(path.relative_to(root / "service")) for path in files} <= shipped
+
+
+def test_the_replay_is_drawn_on_the_runs_page_and_has_no_page_of_answers(site):
+    client, run = site(), a_run()
+    suites = [SuiteResult(name="replay"), *run.targets[0].suites]
+    run = run.model_copy(update={"targets": [run.targets[0].model_copy(update={"suites": suites})]})
+    stored(client.engine, run, after=[Sample(suite="replay", question="modules", detail={"all": "readings"})])
+    page = client.get(f"/runs/{run.id}")
+    for said in ("plain is 1.0% too small.", "plain: gain -1.00%, error 1.10%", "Ran in this module: plain"):
+        assert said in text_of(page)
+    assert (page.text.count('class="moment first"'), "suite=replay" in page.text) == (2, False)
+    answers = text_of(client.get(f"/runs/{run.id}/answers"))
+    assert ("Answers of gsm8k" in answers, "replay" in answers) == (True, False)
+    assert client.get(f"/runs/{run.id}/answers?suite=replay").headers["location"] == f"/runs/{run.id}"
+    assert "readings" in client.get(f"/api/v1/runs/{run.id}/answers?suite=replay&change=all").text

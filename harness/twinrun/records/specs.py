@@ -110,6 +110,8 @@ class SuiteKind:
     """Among the default suites, a lower one is asked earlier."""
     completes: bool = True
     """Whether its models complete a prompt, which an arm then has to do before it is asked anything else."""
+    has_answers: bool = True
+    """Whether its samples are for reading, and not only measurements."""
     audio: Literal["questions", "answers"] | None = None
     """Which of the two can be listened to."""
     takes_other_names: bool = False

@@ -55,14 +55,14 @@ def _subject(run: RunResult) -> str:
 def _finding(target: TargetResult) -> Iterator[str]:
     yield f"### {_code(target.name)}{' (control)' if target.control else ''}: `{target.verdict}`"
     yield _prose(target.reason)
+    yield _prose(phrases.finding(target))
     yield _deltas(target.deltas)
     for role, arm in target.arms.by_role():
         if arm.diagnosis and arm.diagnosis.line:
             yield f"**{role.title()}** failed (cause: {arm.diagnosis.cause}):"
             yield _block(_cut(arm.diagnosis.line))
             yield _prose(arm.diagnosis.hint or "")
-    remarks = [*phrases.delta_remarks(target.deltas), *phrases.suite_remarks(target)]
-    yield _bullets([f"Evidence: {target.evidence}", *remarks, *target.notes])
+    yield _bullets([phrases.evidence(target), *phrases.remarks(target)])
 
 
 def _details(target: TargetResult, examples: Sequence[ChangedAnswer]) -> Iterator[str]:

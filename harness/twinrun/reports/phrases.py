@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from twinrun.files.text import printable as printable
 from twinrun.records.deltas import Delta
+from twinrun.records.numerics import NOT_ASKED
 from twinrun.records.results import (
     ArmResult,
     ChangedFunction,
@@ -27,6 +28,11 @@ DELTA_HEADINGS = (
     "Better",
     "Verdict",
 )
+_GROUNDS = {
+    "interval": " The pass rests on the suites' intervals.",
+    "replay": " The pass rests on the replay: the suites alone did not rule out the margin.",
+    None: "",
+}
 
 
 def amount(value: float, unit: str) -> str:
@@ -83,6 +89,22 @@ def delta_cells(delta: Delta) -> list[str]:
         "" if delta.better is None else str(delta.better),
         delta.verdict if delta.decides else "shown only",
     ]
+
+
+def evidence(target: TargetResult) -> str:
+    return f"Evidence: {target.evidence}{_GROUNDS[target.rests_on]}"
+
+
+def finding(target: TargetResult) -> str:
+    """What the comparison of modules found, unless the verdict's reason says it."""
+    found = target.numerics
+    return "" if found.finding == "not_checked" or found.reason in target.reason else found.reason
+
+
+def remarks(target: TargetResult) -> list[str]:
+    unchecked = target.numerics.finding == "not_checked" and target.numerics != NOT_ASKED
+    why_not = [target.numerics.reason] if unchecked else []
+    return [*delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
 
 
 def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:

@@ -73,7 +73,7 @@ def history(runs: Sequence[RunSummary]) -> RenderableType:
 
 def _target(target: TargetResult, artifacts: Path | str) -> Iterator[RenderableType]:
     yield _verdict(target.name + (" (control)" if target.control else ""), target.verdict)
-    yield _text(target.reason)
+    yield from map(_text, filter(None, [target.reason, phrases.finding(target)]))
     if not target.arms.before.attempts:
         return
     yield from _deltas(target.deltas)
@@ -86,8 +86,7 @@ def _target(target: TargetResult, artifacts: Path | str) -> Iterator[RenderableT
                 yield _text(f"{role}, start {attempt.number} ({found.cause}): {found.line}", "red")
                 log = attempt.log and f"Log: {artifacts}/{attempt.log}"
                 yield from (_text(f"  {line}") for line in (found.hint, log) if line)
-    remarks = [*phrases.delta_remarks(target.deltas), *phrases.suite_remarks(target)]
-    yield from _notes([f"Evidence: {target.evidence}", *remarks, *target.notes])
+    yield from _notes([phrases.evidence(target), *phrases.remarks(target)])
 
 
 def _deltas(deltas: Sequence[Delta]) -> Iterator[RenderableType]:

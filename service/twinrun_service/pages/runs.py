@@ -10,11 +10,12 @@ from fastapi import APIRouter, Request, Response
 from twinrun.records.results import RunResult, TargetResult
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun_service.answers import comment
+from twinrun_service.answers import comment, has_answers
 from twinrun_service.api.runs import list_runs
 from twinrun_service.api.shapes import Service
 from twinrun_service.pages.audio import audio_in
 from twinrun_service.pages.charts import Interval
+from twinrun_service.pages.depths import depth_charts
 from twinrun_service.pages.positions import suite_chart
 from twinrun_service.pages.rendering import page
 from twinrun_service.store import Store
@@ -80,7 +81,9 @@ def evidence(run: RunResult) -> dict[str, Any]:
         "interval_of": Interval.of,
         "chart_of": suite_chart,
         "charted_of": lambda target: list(filter(suite_chart, target.suites)),
+        "depth_charts": depth_charts,
         "audio_in": audio_in,
+        "answered_of": lambda target: list(filter(has_answers, target.suites)),
     }
 
 

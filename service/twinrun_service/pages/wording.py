@@ -40,6 +40,12 @@ CHANGES = {
 INFORMATIONAL = Badge("idle", "Decides nothing")
 NOT_CHECKED = Badge("idle", "Not checked")
 SET_ASIDE = Badge("unsure", "Set aside")
+NUMERICS = {
+    "identical": Badge("good", "Identical"),
+    "rounding": Badge("good", "Rounding"),
+    "diverged": Badge("note", "Diverged"),
+    "not_checked": NOT_CHECKED,
+}
 
 _TONES: dict[int, Tone] = {0: "good", 1: "bad", 3: "unsure"}
 _SENTENCES = {
@@ -53,6 +59,8 @@ _SENTENCES = {
     Verdict.IMPROVED: "{change} makes {where} better, beyond noise.",
     Verdict.NO_HARM: "{change} does no harm to {where}, within the margin.",
 }
+_BY_THE_REPLAY = "{change} does no harm to {where}, going by the replay."
+_DIVERGED = "{change} makes {where} compute something else. Whether that does harm is undecided."
 _WITHOUT_A_VERDICT = {
     "queued": "This run is waiting for a worker.",
     "running": "This run is under way.",
@@ -78,7 +86,17 @@ def sentence(run: RunResult) -> str:
         return "This run ended in an error."
     where = _subject(deciding[0]) if len(deciding) == 1 else f"{len(deciding)} targets"
     change = "The patch" if run.patch and all(map(_served_alike, deciding)) else "The change"
-    return _SENTENCES[run.verdict].format(change="Running stock again" if run.null else change, where=where)
+    return _said_of(deciding).format(change="Running stock again" if run.null else change, where=where)
+
+
+def _said_of(targets: list[TargetResult]) -> str:
+    """They have one verdict."""
+    verdict = targets[0].verdict
+    if any(target.rests_on == "replay" for target in targets):
+        return _BY_THE_REPLAY
+    if verdict is Verdict.UNDECIDED and all(target.numerics.finding == "diverged" for target in targets):
+        return _DIVERGED
+    return _SENTENCES[verdict]
 
 
 def label(word: str) -> str:

@@ -18,4 +18,5 @@ PLUGIN = SuitePlugin(
     build=_build,
     default=("replay",),
     order=10,
+    has_answers=False,
 )

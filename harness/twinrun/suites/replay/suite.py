@@ -85,12 +85,11 @@ class Replay:
         stock, other = Reading.of(before), Reading.of(after)
         if not (stock and other and other.tensors):
             return {}
+        differing = sum(bool(tensor.worst) for tensor in other.tensors.values())
         return {
-            "tensors_compared": len(other.tensors),
-            "tensors_that_differ": sum(bool(tensor.worst) for tensor in other.tensors.values()),
-            "recording_mib": stock.recorded_bytes >> 20,
-            "seconds_before": stock.seconds,
-            "seconds_after": other.seconds,
+            "tensors": {"compared": len(other.tensors), "differing": differing},
+            "recording": {"mib": stock.recorded_bytes >> 20},
+            "seconds": {"before": stock.seconds, "after": other.seconds},
         }
 
     def dissect(self, before: Sequence[Sample], after: Sequence[Sample]) -> Dissection:

@@ -84,7 +84,9 @@ def test_a_regression_is_found_stored_and_reported(twinrun, command, containers,
     assert (done.code, run["verdict"]) == (1, "regressed")
     assert before["image_digest"] == engine.images.get(standin_image).id != after["image_digest"]
     assert after["patched_files"][0]["sha256"] == after["patched_files"][0]["sha256_after"]
-    assert after["patched_files"][0]["functions"] == [{"name": "answer", "entered": True}]
+    assert after["patched_files"][0]["functions"] == [
+        {"name": "answer", "entered": True, "ran": True, "lines_not_run": []}
+    ]
     assert after["args"] == ["--enforce-eager"]
     assert "replaced --api-key, --port" in target["notes"][0]
 

@@ -78,8 +78,11 @@ def test_it_has_the_changes_and_is_otherwise_its_base(engine, image, tmp_path, m
         "link": True,
     }
     base, made = engine.images.get(image), engine.images.get(patched.digest)
-    for key in ("Env", "User", "Entrypoint", "Cmd"):
+    for key in ("User", "Entrypoint", "Cmd"):
         assert made.attrs["Config"][key] == base.attrs["Config"][key]
     assert not made.labels.get("twinrun.run")
     containerd = "containerd" in str(engine.info()["DriverStatus"])
     assert ("twinrun.run" in made.labels) == (refused or containerd)
+    # A commit cannot unset the variable that kept GPUs from its container. Empty, it asks for none either.
+    emptied = ["NVIDIA_VISIBLE_DEVICES="] if refused or containerd else []
+    assert made.attrs["Config"]["Env"] == [*emptied, *base.attrs["Config"]["Env"]]

@@ -40,7 +40,7 @@ def test_a_regression_is_found_on_another_machine(host, tmp_path, sums):
         [target] = run["targets"]
         assert (run["verdict"], target["node"]) == ("regressed", "far")
         assert target["arms"]["after"]["patched_files"][0]["functions"] == [
-            {"name": "answer", "entered": True}
+            {"name": "answer", "entered": True, "ran": True, "lines_not_run": []}
         ]
         assert target["arms"]["after"]["gpus"][0]["name"] == "H100"
 

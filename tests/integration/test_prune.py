@@ -1,6 +1,7 @@
 """`twinrun prune`, on runs that the stand-in really made."""
 
 import os
+import secrets
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,7 +9,10 @@ from sqlalchemy import func, select
 
 from tests.records import a_run
 from tests.standin.installs import GAINS_A_TENTH, HARMLESS, LOSES_A_TENTH
+from twinrun.runtimes import shelves as folders
+from twinrun.runtimes.base import Shelf
 from twinrun.runtimes.docker import images, shelves
+from twinrun.runtimes.process.runtime import SHELVES
 from twinrun_service import pruning
 from twinrun_service.execution.heartbeat import Heartbeat
 from twinrun_service.pages.report import report
@@ -44,6 +48,7 @@ def with_a_clip(bench, run):
     return run
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_each_kind_goes_at_its_age_and_the_verdict_stays(bench, database_url):
     bench.set(database_url=database_url, reuse_days=0, keep_logs_days=30, max_passes=1)
     run = with_a_clip(bench, bench.run(LOSES_A_TENTH, suites=["gsm8k"]))
@@ -75,6 +80,7 @@ def test_a_download_that_was_killed_goes(bench, hub_cache):
     assert sorted(file.name for file in blobs.iterdir()) == ["growing.incomplete", "whole"]
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_a_baseline_stays_whole_until_it_is_replaced_or_too_old(bench):
     bench.set(keep_logs_days=0, keep_samples_days=0, keep_audio_days=0)
     first = with_a_clip(bench, bench.run(HARMLESS, suites=["gsm8k"]))
@@ -92,6 +98,7 @@ def test_a_baseline_stays_whole_until_it_is_replaced_or_too_old(bench):
     assert prune(bench, 31).samples.runs == [fresh.id]
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_a_baseline_is_not_replaced_by_two_that_each_have_a_part(bench):
     runs = [
         bench.run(HARMLESS, suites=suites, fresh=True)
@@ -100,6 +107,7 @@ def test_a_baseline_is_not_replaced_by_two_that_each_have_a_part(bench):
     assert prune(bench, 1).baselines == sorted(run.id for run in runs)
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_a_run_under_way_keeps_its_files_and_the_baseline_that_it_may_have_chosen(bench):
     first = bench.run(HARMLESS)
     live = a_run(status="running", verdict=None, targets=[], created_at=datetime.now(UTC))
@@ -110,6 +118,27 @@ def test_a_run_under_way_keeps_its_files_and_the_baseline_that_it_may_have_chose
     assert (prune(bench, 365).baselines, log.exists()) == ([first.id], True)
 
 
+def only_the_shelves(monkeypatch, *names):
+    """The engine is shared with other tests, whose shelves are not this one's to delete."""
+    listed = shelves._volumes
+    monkeypatch.setattr(shelves, "_volumes", lambda e: {k: v for k, v in listed(e).items() if k in names})
+
+
+@pytest.mark.docker
+def test_shelves_go_with_stocks_answers(bench, engine, monkeypatch):
+    on_the_engine, in_the_cache = (Shelf(secrets.token_hex(8), writable=True) for _ in range(2))
+    for _ in range(3):
+        shelves.mounted(engine, on_the_engine)
+    with folders.opened(bench.settings.cache / SHELVES, in_the_cache) as files:
+        (files / "recording").touch()
+    bench.set(runtime="docker", keep_images_days=1000)
+    only_the_shelves(monkeypatch, on_the_engine.name)
+    ours = {"label": f"twinrun.shelf={on_the_engine.name}"}
+    assert (prune(bench, 29).shelves, len(engine.volumes.list(filters=ours))) == ([], 2)
+    assert prune(bench, 31).shelves == sorted([on_the_engine.name, in_the_cache.name])
+    assert (engine.volumes.list(filters=ours), files.exists()) == ([], False)
+
+
 @pytest.mark.docker
 def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_image, monkeypatch):
     bench.image = standin_image
@@ -118,7 +147,7 @@ def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_ima
     ids = [run.targets[0].arms.after.image_digest for run in runs]
     # The engine is shared with other tests, whose images are not this one's to delete.
     listed = images.patched_images
-    monkeypatch.setattr(shelves, "prune", lambda *_, **__: [])
+    only_the_shelves(monkeypatch)
     monkeypatch.setattr(
         images, "patched_images", lambda node: {id: at for id, at in listed(node).items() if id in ids}
     )

@@ -10,6 +10,7 @@ from tests.standin.installs import HARMLESS, LOSES_A_TENTH
 from tests.unit.test_gpus import REPLY
 from twinrun.errors import NodeFault
 from twinrun.runs.request import Request
+from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.gpus import parse_gpus
 from twinrun_service import pruning
 from twinrun_service.execution.caretaker import Caretaker
@@ -83,10 +84,11 @@ def test_waiting_is_shown_holds_no_lease_and_is_no_failed_start(bench, cluster, 
     assert target.arms.after.attempts[0].start_s < 86_400
 
 
-def test_a_start_that_comes_back_on_another_gpu_is_not_compared(bench, cluster):
-    cluster.at_start = {number: {"gpus": [H100]} for number in (2, 3)}
+@pytest.mark.parametrize("other", [H100, B200.model_copy(update={"memory_mib": 90_000})])
+def test_a_start_that_comes_back_on_another_gpu_is_not_compared(bench, cluster, other):
+    cluster.at_start = {number: {"gpus": [other]} for number in (2, 3)}
     target = bench.target(LOSES_A_TENTH, suites=["gsm8k"])
-    assert (target.verdict, "H100" in target.reason) == ("error", True)
+    assert (target.verdict, f"{other.memory_mib} MiB" in target.reason) == ("error", True)
 
 
 @pytest.mark.parametrize(
@@ -97,18 +99,27 @@ def test_a_grant_that_falls_short_starts_nothing(bench, cluster, needs, said):
     assert (target.verdict, said in target.reason, cluster.history[1:]) == ("error", True, ["release"])
 
 
-def test_a_fault_in_the_queue_is_an_error(bench, cluster):
+def test_a_fault_in_the_queue_is_an_error_that_quotes_no_secret(bench, cluster):
     def lost():
-        raise NodeFault("The partition is down.")
+        raise NodeFault("It refuses one-of-ours")
 
     cluster.queue = [lost]
+    bench.set(runtimes={"cluster": {"ticket": "one-of-ours"}})
     target = bench.target(HARMLESS)
-    assert (target.verdict, target.reason, cluster.jobs) == ("error", "The partition is down.", {})
+    assert (target.verdict, target.reason, cluster.jobs) == ("error", "It refuses ***", {})
 
 
 def test_a_cancel_leaves_the_queue(bench, cluster, database):
     cluster.queue = [lambda: (cancel(database, the_run(database)), "Resources")[1], *["Resources"] * 1000]
     assert (bench.run(HARMLESS).status, cluster.history) == ("cancelled", ["allocate 1", "release"])
+
+
+def test_a_runtime_of_the_last_release_needs_no_provider_and_fetches_no_draft(bench, monkeypatch):
+    monkeypatch.delattr(LocalDisk, "companion")
+    bench.set(runtime="bare")
+    target = bench.target(LOSES_A_TENTH, suites=["gsm8k"], args=["-sc", '{"model": "org/draft"}'])
+    assert (target.verdict, target.node) == ("regressed", "bare")
+    assert any(note.startswith("org/draft was not fetched") for note in target.notes)
 
 
 def test_a_worker_with_no_gpu_refuses_nothing(bench):

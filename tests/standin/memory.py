@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from importlib.machinery import ModuleSpec
 
+from pydantic import SecretStr
+
 from twinrun import redaction
 from twinrun.errors import BadInput
 from twinrun.records.values import Value
@@ -200,6 +202,7 @@ class Cluster:
 
 class ClusterSettings(Value):
     partition: str = "default"
+    ticket: SecretStr | None = None
 
 
 class ClusterProvider(Provider):

@@ -283,7 +283,7 @@ def test_omnis_stages_get_the_gpus_that_they_are_known_to_use(bench, standin_ima
         run("export", "qwen3_omni_moe")
 
 
-def test_an_errand_has_no_gpu_and_its_commit_asks_for_those_of_its_base(engine, image_with):
+def test_a_query_has_no_gpu_and_its_commit_asks_for_those_of_its_base(engine, image_with):
     base = engine.images.get(image_with("/unused", "", "ENV NVIDIA_VISIBLE_DEVICES=all"))
     with Queries(engine, LOCAL, {}).finished(base.id, "it", {"agent.py": b""}) as container:
         assert "NVIDIA_VISIBLE_DEVICES=void" in container.attrs["Config"]["Env"]

@@ -167,7 +167,8 @@ def test_patched_images_go_unless_a_run_may_need_them(bench, engine, standin_ima
 def test_the_command_and_what_is_said_of_a_pruned_run(bench, service):
     bench.set(max_passes=1)
     run = bench.run(LOSES_A_TENTH, suites=["gsm8k"])
-    service.set(reuse_days=0)
+    # With no days of reuse every shelf goes, so the cache must not be the user's.
+    service.set(reuse_days=0, cache=bench.settings.cache)
     assert service.command("prune", "--keep-logs-days", "-1").code == 2
     now = "--keep-logs-days", "0", "--keep-samples-days", "0"
     assert "logs: 2 files of 1 runs" in service.command("prune", "--dry-run", *now).out

@@ -208,6 +208,12 @@ def test_a_probe_has_its_variables_and_none_of_our_secrets(subject, monkeypatch)
 
 
 @held(WITH_PROCESSES)
+def test_a_suites_code_is_imported_inside_the_arm(subject):
+    inside = {"of_a_suite.py": b"import os; os.environ['SEEN'] = 'inside'"}
+    assert subject.probed("import os; print(os.environ['SEEN'])", inside=inside) == (0, "inside")
+
+
+@held(WITH_PROCESSES)
 def test_after_reads_stocks_shelf_and_no_later_arm_reads_what_after_wrote(subject):
     def on_the_shelf(code, writable):
         script = f"import os, pathlib\nfile = pathlib.Path(os.environ['TWINRUN_SHELF'], 'a')\n{code}"

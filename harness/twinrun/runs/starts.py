@@ -235,4 +235,5 @@ class Start:
 
 
 def _kinds(gpus: Sequence[Gpu]) -> str:
-    return ", ".join(sorted(f"{gpu.name} (driver {gpu.driver})" for gpu in gpus)) or "no GPU"
+    kinds = (f"{gpu.name} ({gpu.memory_mib or 'shared'} MiB, driver {gpu.driver})" for gpu in gpus)
+    return ", ".join(sorted(kinds)) or "no GPU"

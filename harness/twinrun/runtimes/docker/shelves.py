@@ -28,7 +28,8 @@ def mounted(engine: docker.DockerClient, shelf: Shelf) -> Mount:
         _remove(engine, volume)
     if name not in earlier:
         engine.api.create_volume(name, labels={_LABEL: shelf.name})
-    return Mount(FOLDER, name, read_only=not shelf.writable, no_copy=True)
+    # If it is pruned meanwhile, the engine makes it again, with these labels.
+    return Mount(FOLDER, name, read_only=not shelf.writable, no_copy=True, labels={_LABEL: shelf.name})
 
 
 def prune(node: Node, unused_since: datetime, *, dry_run: bool) -> list[str]:

@@ -71,7 +71,13 @@ def test_on_the_command_line(service, site, tmp_path):
 
     hub = tmp_path / "hub"
     pruned = twinrun(
-        "prune", "--keep-samples-days", "0", "--json", TWINRUN_REUSE_DAYS=0, HF_HUB_CACHE=hub
+        "prune",
+        "--keep-samples-days",
+        "0",
+        "--json",
+        TWINRUN_REUSE_DAYS=0,
+        HF_HUB_CACHE=hub,
+        TWINRUN_CACHE=hub.with_name("cache"),
     ).json
     assert (len(pruned["samples"]["runs"]), pruned["samples"]["bytes"] > 0) == (3, True)
     assert [path.name for path in (tmp_path / "home" / "artifacts" / reusing["id"]).iterdir()] == ["default"]

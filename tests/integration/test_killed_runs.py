@@ -68,6 +68,7 @@ def test_its_containers_go_with_the_next_command(docker_service, following):
     process.kill()
     process.wait()
     if following == "prune":
+        service.set(cache=service.folder / "cache")
         assert service.command("prune", "--dry-run").code == 0
         assert [each["Id"] for each in service.containers()] == [left]
         assert service.command("prune", "--json").json["leftovers"]["containers"] == 1

@@ -1,7 +1,7 @@
 """The replay in compiled engines on a GPU, weight-only and with 4-bit activations, dense and with experts.
 
 Run it with `python -m benchmarks.replay_on_gpu VENV DENSE EXPERTS FOLDER` on a Hopper host, with vLLM 0.22.0
-in VENV. DENSE is a Llama checkpoint in NVFP4, and EXPERTS `local:granite-1b-a400m-nvfp4`. Its servers share
+in VENV. DENSE is `local:smollm2-1.7b-nvfp4`, and EXPERTS `local:granite-1b-a400m-nvfp4`. Its servers share
 one card. It exits with 1 unless each harmless change passes and each fault is placed, with two starts.
 """
 
@@ -20,7 +20,7 @@ from twinrun.runs.request import Protocol, Request
 from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
 
-ARGS = ["--max-model-len", "4096", "--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", "1G"]
+ARGS = ["--max-model-len", "4096", "--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", "2G"]
 MODES = {"weight-only": [], "w4a4": ["--linear-backend", "emulation", "--moe-backend", "emulation"]}
 KERNEL = "attention-kernel"
 CHANGES = {
@@ -66,7 +66,7 @@ def holds(case: Case, given: argparse.Namespace) -> bool:
     else:
         right = result.verdict == "no_harm" and result.numerics.finding in ("identical", "rounding")
     figures = [suite.figures for suite in result.suites[:1]]
-    said = f"{result.verdict} in {starts} starts. {result.numerics.reason} {figures}"
+    said = f"{result.verdict} in {starts} starts. {result.numerics.reason} {figures} {result.reason}"
     print(f"{'ok' if right and starts == 2 else 'MISS'} {case}: {said}", flush=True)
     return right and starts == 2
 

@@ -1,7 +1,7 @@
 """Whether changed code is seen to run under torch.compile, CUDA graphs and Triton, with no bit changed.
 
 Run it with `python -m benchmarks.watching VENV CHECKPOINT FOLDER` on a GPU host, with vLLM 0.22.0 in VENV
-and a Llama checkpoint. Its servers share one card. It exits with 1 unless all is as it should be.
+and `local:smollm2-1.7b-nvfp4`. Its servers share one card. It exits with 1 unless all is as it should be.
 """
 
 import argparse

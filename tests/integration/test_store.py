@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -161,3 +163,12 @@ def test_results_for_another_patch_are_dropped(database):
     assert list(claim.finished_targets()) == ["z"]
     claim.describe(a_run("aaaa", text="edited since"))
     assert claim.finished_targets() == {}
+
+
+def test_several_threads_can_each_open_a_new_database(tmp_path):
+    def runs(number):
+        with open_database(Settings(home=tmp_path / str(number))) as engine:
+            return Store(engine).history(1)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(runs, range(6))) == [[]] * 6

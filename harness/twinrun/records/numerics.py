@@ -51,4 +51,4 @@ def not_checked(why: str) -> Numerics:
     return Numerics(finding="not_checked", reason=f"The modules were not compared: {why.rstrip('.')}.")
 
 
-NOT_ASKED = not_checked("no suite of this target does that")
+NOT_ASKED = not_checked("no replay was run")

@@ -1,6 +1,7 @@
 """Connect to the database, and bring its schema up to date."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ _CONNECT_TIMEOUT_S = 10
 # The first with RETURNING, which the queue needs.
 _OLDEST_SQLITE = (3, 35)
 _MIGRATION_LOCK = int.from_bytes(b"twinrun")
+# Alembic keeps a migration's state in its modules, and a program may run in several threads.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
@@ -110,7 +113,7 @@ def _migrate(engine: Engine) -> None:
     )
     config = Config()
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
-    with engine.begin() as connection:
+    with _ONE_AT_A_TIME, engine.begin() as connection:
         if engine.name == "sqlite":
             # Python's driver opens no transaction for DDL, and an interrupted migration would stay half done.
             connection.exec_driver_sql("BEGIN IMMEDIATE")

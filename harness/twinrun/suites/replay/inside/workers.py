@@ -113,7 +113,8 @@ class Attendant:
         try:
             work(*args)
         except Exception as error:
-            said = traceback.format_exception_only(type(error), error)[-1].strip()
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            said = f"{type(error).__name__} in {last.name}, line {last.lineno}: {error}"
             twinrun_arm.report(suite="replay", trouble=said)
 
 

@@ -57,10 +57,11 @@ def _while_together(one: Text, other: Text) -> Iterator[float]:
 
 
 def _kl(stocks: Mapping[int, float], others: Mapping[int, float]) -> float:
-    """Over the tokens that both list, with all others as one."""
-    shared = [(math.exp(stocks[token]), math.exp(others[token])) for token in stocks.keys() & others.keys()]
-    rest = [max(1 - sum(pair[side] for pair in shared), _LEAST_REST) for side in (0, 1)]
-    return sum(p * math.log(p / max(q, 1e-30)) - p + q for p, q in [*shared, (rest[0], rest[1])] if p)
+    """Over stock's tokens, with all others as one. One that the other arm lacks gets the most that it can."""
+    least = min(others.values())
+    pairs = [(math.exp(own), math.exp(others.get(token, min(own, least)))) for token, own in stocks.items()]
+    rest = [max(1 - sum(pair[side] for pair in pairs), _LEAST_REST) for side in (0, 1)]
+    return sum(p * math.log(p / max(q, 1e-30)) - p + q for p, q in [*pairs, (rest[0], rest[1])] if p)
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -44,24 +44,34 @@ class Script:
 class Driver:
     def __init__(self, script: Script, client: Client, arm: Within, ranks: int) -> None:
         self._script, self._client, self._arm, self._ranks = script, client, arm, ranks
+        self.compared = Reading(role=arm.role)
 
     def record(self) -> Reading:
         """Stock's part: the recording, each module's noise, and the compiled path with its floor."""
         recording = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
-        size = sum(report["bytes"] for report in self._act("record", recording))
+        size = sum(report.get("bytes", 0) for report in self._act("record", recording))
+        self._raise_trouble()
         noise = self._reading(self._act("nudge", recording))
+        self._raise_trouble()
         if noise.astray or noise.unshared or noise.unrecorded:
             raise CannotReplay("stock does not repeat its own steps")
         texts, jittering = self._texts(), Shape("texts", [len(text) for text in self._passages])
         order = self._order("jitter", recording, jittering, secrets.token_hex(8))
         jittered = self._ask(self._passages, compiled.SETTINGS, order, self._read_texts(self._passages))
         self._reports(order)
+        self._raise_trouble()
         found = {"recording": recording, "recorded_bytes": size, "floor": compiled.distance(texts, jittered)}
         return noise.model_copy(update={**found, "texts": texts})
 
     def compare(self, recording: str) -> Reading:
-        reading = self._reading(self._act("compare", recording))
+        """After's part. Whatever goes wrong, `compared` keeps what the modules have shown."""
+        self.compared = reading = self._reading(self._act("compare", recording))
+        self._raise_trouble()
         return reading if reading.unrecorded else reading.model_copy(update={"texts": self._texts()})
+
+    def _raise_trouble(self) -> None:
+        if trouble := next((event["trouble"] for event in self._arm.events() if "trouble" in event), None):
+            raise CannotReplay(trouble)
 
     def ask_plainly(self) -> None:
         for shape, batch in self._batches:
@@ -112,8 +122,6 @@ class Driver:
         deadline = time.monotonic() + _REPORT_S
         while True:
             events = self._arm.events()
-            if trouble := next((event["trouble"] for event in events if "trouble" in event), None):
-                raise CannotReplay(trouble)
             if len(reports := [e for e in events if e.get("ticket") == order["ticket"]]) >= self._ranks:
                 return reports
             if time.monotonic() > deadline:

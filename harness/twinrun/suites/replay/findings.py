@@ -20,8 +20,8 @@ LIMITS = {
     "channel": 2**-4,
 }
 _ABOVE_THE_NOISE = 3
-# A module whose own noise hides a wrong scale of this size has not been compared to any purpose.
-_NOISIEST_GAIN = 2**-6
+# A module whose own noise raises a limit beyond this has not been compared to any purpose.
+_NOISIEST = {"overall_gain": 2**-6, "error": 0.5}
 # How many times the floor the compiled path's KL is, at most for rounding and at least for a fault.
 # Few positions are decoded, so their mean is less sure.
 _KL_LIMITS = {"read": (2, 3), "decoded": (4, 6)}
@@ -49,13 +49,13 @@ def dissect(stock: Reading, after: Reading) -> Dissection:
 
 
 def _numerics(stock: Reading, after: Reading) -> Numerics:
-    if why := stock.why_not or after.why_not:
+    if why := stock.why_not or (None if after.tensors else after.why_not):
         return not_checked(why)
     if after.unrecorded or stock.floor is None:
         return not_checked("stock's recording is no longer on this node. `--fresh` makes it again")
     excesses = {name: _excess(own, stock.tensors.get(name)) for name, own in after.tensors.items()}
     found = _by_modules(after, excesses) or _by_the_compiled_path(stock, after, stock.floor)
-    if after.astray:
+    if after.astray or after.why_not:
         return found.model_copy(update={"modules": _profile(after.tensors, excesses) if found.module else []})
     kl = compiled.distance(stock.texts, after.texts).read
     figures = {"kl": kl, "kl_floor": stock.floor.read, "modules": _profile(after.tensors, excesses)}
@@ -63,10 +63,16 @@ def _numerics(stock: Reading, after: Reading) -> Numerics:
 
 
 def _excess(own: Tensor, noise: Tensor | None) -> Excess | None:
-    for measure, limit in LIMITS.items():
-        if (worst := own.worst.get(measure)) and worst.size > max(limit, _noise(noise, measure)):
-            return Excess(measure, worst)
-    return None
+    beyond = {
+        measure: worst
+        for measure, limit in LIMITS.items()
+        if (worst := own.worst.get(measure)) and worst.size > max(limit, _noise(noise, measure))
+    }
+    overall, step = beyond.get("overall_gain"), beyond.get("gain")
+    if overall and step and abs(step.gain) > 2 * abs(overall.gain) and abs(step.gain) > step.error / 2:
+        # It lies in a few steps, and the mean over all would understate it.
+        del beyond["overall_gain"]
+    return next((Excess(*each) for each in beyond.items()), None)
 
 
 def _noise(stocks: Tensor | None, measure: str) -> float:
@@ -83,6 +89,8 @@ def _by_modules(after: Reading, excesses: Mapping[str, Excess | None]) -> Numeri
                 finding="diverged", module=module, gain=worst.gain, error=worst.error, reason=reason
             )
         earlier = "is within rounding" if tensor.worst else earlier
+    if after.why_not:
+        return not_checked(after.why_not)
     if after.astray:
         return not_checked("the arms did not turn the same requests into the same batches and tokens")
     return None if after.tensors else not_checked("the arms have no module in common")
@@ -134,7 +142,7 @@ def _same_bits(stock: Reading, after: Reading) -> bool:
 
 
 def _gap(stock: Reading, after: Reading) -> str | None:
-    noisy = [t.module for t in stock.tensors.values() if _noise(t, "overall_gain") > _NOISIEST_GAIN]
+    noisy = [t.module for t in stock.tensors.values() if any(_noise(t, m) > _NOISIEST[m] for m in _NOISIEST)]
     for modules, why in (
         (after.unshared, "is not the same module in both arms"),
         (after.idle, "took no part in the replay"),

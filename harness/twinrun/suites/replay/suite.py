@@ -73,7 +73,8 @@ class Replay:
             )
         except (CannotReplay, RequestFailed) as error:
             lost = client.hung or not client.healthy()
-            return Reading(role=arm.role, why_not=f"in {arm.role}, {client.brief(error)}", server_lost=lost)
+            why = f"in {arm.role}, {client.brief(error)}"
+            return driver.compared.model_copy(update={"why_not": why, "server_lost": lost})
 
     def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
         reading = Reading.of(samples)
@@ -104,7 +105,9 @@ class Replay:
 
     def fits(self, stored: Sequence[Sample], role: Role, shelf: str) -> bool:
         reading = Reading.of(stored)
-        return reading is not None and _is(reading, role, shelf) and not reading.unrecorded
+        if reading is None or reading.impossible:
+            return reading is not None
+        return _is(reading, role, shelf) and not (reading.unrecorded or reading.why_not)
 
 
 def _is(reading: Reading, role: Role, shelf: str) -> bool:

@@ -53,7 +53,9 @@ class Act:
         rows.forget()
         ran = [[*mark, sorted(modules)] for mark, modules in self._places.by_mark.items()]
         if self._trouble:
-            return {"trouble": self._trouble}
+            # What has been compared so far can still show a fault.
+            found = self._player.report() if isinstance(self._player, Comparer) else {}
+            return {**found, "trouble": self._trouble}
         return {"idle": self._tree.idle(), "ran": ran, **self._player.report()}
 
 

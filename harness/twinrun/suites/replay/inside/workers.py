@@ -61,11 +61,12 @@ class Attendant:
         twinrun_arm.report(suite="replay", ready=ranks, obstacle=obstacle)
         return result
 
-    def execute_model(self, execute: Callable[..., Any], step: Any, *args: Any, **options: Any) -> Any:
+    def execute_model(self, execute: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self._end_step()
+        step = next(iter([*args, *options.values()]), None)
         if getattr(step, "total_num_scheduled_tokens", 0):
             self._guarded(self._begin_step, step)
-        result = execute(step, *args, **options)
+        result = execute(*args, **options)
         # With None, the logits may still be to come.
         if result is not None:
             self._end_step()

@@ -4,13 +4,15 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nlargest
 from statistics import fmean
 from typing import Any
 
 from twinrun.suites import replies
 from twinrun.suites.replay.readings import Distance, Text
 
-SETTINGS = {"max_tokens": 16, "echo": True, "logprobs": 20, "return_tokens_as_token_ids": True}
+_TOP = 20
+SETTINGS = {"max_tokens": 16, "echo": True, "logprobs": _TOP, "return_tokens_as_token_ids": True}
 # The rest of the probability is the difference of rounded numbers, and is no more exact than this.
 _LEAST_REST = 1e-4
 
@@ -26,7 +28,8 @@ def _text(found: Any, length: int) -> Text:
     ]
     if not all(math.isfinite(value) for top in exact for value in top.values()):
         raise ValueError("not finite")
-    tops = [{token: round(value, 5) for token, value in top.items()} for top in exact]
+    # The text's own token is listed too, however unlikely it is.
+    tops = [{token: round(top[token], 5) for token in nlargest(_TOP, top, top.__getitem__)} for top in exact]
     return Text(
         bits=hashlib.sha256(json.dumps(exact, sort_keys=True).encode()).hexdigest(),
         # The first token generated comes out of the prefill.

@@ -118,12 +118,15 @@ def new_id() -> str:
 
 
 def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> RunResult:
+    repeated = settings.model_dump(include=_REPEATED, exclude_defaults=True)
+    # A margin that was given closes the short way, even the usual one.
+    repeated |= settings.model_dump(include={"margin"}, exclude_unset=True)
     run = RunResult(
         id=run_id,
         title=plan.title,
         fix=plan.folder.name if plan.folder else None,
         created_at=datetime.now(UTC),
-        command=request.command(**settings.model_dump(include=_REPEATED, exclude_defaults=True)),
+        command=request.command(**repeated),
         runtime=registry.FOR_URLS if plan.uses_endpoints else settings.runtime,
         null=plan.null,
         margin=settings.margin,

@@ -111,7 +111,7 @@ def installations(bench, *changes):
 
 
 def bisect_processes(bench, images, **fields):
-    order = BisectOrder(images=images, model=bench.model, inspect=False, suites=["gsm8k"], **fields)
+    order = BisectOrder(images=images, model=bench.model, inspect=False, **{"suites": ["gsm8k"]} | fields)
     return bisect_here(order, bench.settings, bench.progress)
 
 
@@ -122,6 +122,13 @@ def test_a_failure_that_comes_in_a_later_pass_is_given_as_many(bench):
     images = list(installations(bench, {}, {}, late, late | {"flips": 0.08}))
     found = bisect_processes(bench, images, margin=0.01, alpha=1e-9)
     assert (found.fault.passes, found.first_bad) == (2, images[2])
+
+
+@pytest.mark.slow
+def test_the_default_suites_start_each_image_once(bench):
+    images = list(installations(bench, {}, {}, {"accuracy": 0.5}))
+    found = bisect_processes(bench, images, suites=[], long_tokens=100, max_passes=1)
+    assert (found.first_bad, found.starts) == (images[2], 3)
 
 
 @pytest.mark.slow

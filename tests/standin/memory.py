@@ -72,8 +72,9 @@ class MemoryRuntime:
 
     @contextmanager
     def start(self, launch):
-        if launch.probe is not None or launch.shelf or launch.inside:
-            raise BadInput("A probe, a shelf and a suite's code need a process.")
+        """It has no shelf, and runs no suite's code."""
+        if launch.probe is not None:
+            raise BadInput("A probe needs a process.")
         with _Arm(launch).running() as arm:
             yield arm
 

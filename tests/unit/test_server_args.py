@@ -91,3 +91,24 @@ def test_an_arm_speaks_plain_http_whatever_was_pasted():
 )
 def test_a_second_model_from_the_hub_is_another_file(flag):
     assert server_args.name_other_files([flag, "team/model"], {})
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "only_kernels"),
+    [
+        ("--attention-backend TRITON_ATTN", {}, True),
+        ("--attention_backend=TRITON_ATTN --moe-backend marlin --linear-backend cutlass", {}, True),
+        ("-ac.backend FLASH_ATTN --attention-config.flash_attn_version 2", {}, True),
+        ("--kernel-config.moe_backend triton", {"VLLM_NVFP4_GEMM_BACKEND": "marlin"}, True),
+        ("--attention-backend TRITON_ATTN -O0", {}, False),
+        ("--attention-backend TRITON_ATTN", {"VLLM_BATCH_INVARIANT": "1"}, False),
+        ("--attention-config {}", {}, False),
+        ("--attention-config.use_prefill_query_quantization true", {}, False),
+        ("--distributed-executor-backend ray", {}, False),
+        ("--structured-outputs-config.backend outlines", {}, False),
+        ("--kv-cache-dtype fp8", {}, False),
+    ],
+)
+def test_only_what_chooses_a_kernel_is_left_out(args, env, only_kernels):
+    rest = server_args.without_kernels(["-tp", "2", *args.split(), "--seed", "-1"], {"A": "b"} | env)
+    assert (rest == ([["-tp", "2"], ["--seed", "-1"]], {"A": "b"})) is only_kernels

@@ -5,7 +5,9 @@ import copy
 import difflib
 import functools
 import hashlib
+import importlib.util
 import itertools
+import symtable
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +41,7 @@ class ChangedCode:
     lines: Mapping[str, list[int]] = field(default_factory=dict)
     """For each of those functions, the lines of the patched file at which a stretch of changes begins."""
     only_imports_more: bool = False
-    """Whether all that differs outside the functions is that new names are imported."""
+    """Whether all that differs outside the functions is that names are imported which only new code uses."""
 
     @property
     def beyond_functions(self) -> bool:
@@ -55,13 +57,23 @@ def changed_code(change: FileChange) -> ChangedCode:
         old, new = _Outline(change.before or b""), _Outline(change.after)
         found = {name: _changed(old.functions.get(name, []), own) for name, own in new.functions.items()}
         lines = {name: begin for name, each in found.items() if (begin := sorted(set(each)))}
+        more = _only_imports_more(old, new)
     except (SyntaxError, ValueError, RecursionError):
         return ChangedCode([], module_level=True)
     gone = any(len(own) > len(new.functions.get(name, [])) for name, own in old.functions.items())
-    more = (
-        not gone and old.without_imports == new.without_imports and old.imports.items() <= new.imports.items()
-    )
-    return ChangedCode(list(lines), old.rest != new.rest or gone, lines, more)
+    return ChangedCode(list(lines), old.rest != new.rest or gone, lines, more and not gone)
+
+
+def _only_imports_more(old: "_Outline", new: "_Outline") -> bool:
+    """A name that was in use changes old code, and one that nothing uses is there for its side effects."""
+    kept = [each for each in new.imports if each in old.imports]
+    if old.without_imports != new.without_imports or kept != old.imports:
+        return False
+    added = [each for each in new.imports if each not in kept and each.origin != "__future__"]
+    # `import a.b` leaves `a` the package that it was.
+    bound = [each for each in added if not any(each.binds_as(other) for other in old.imports)]
+    taken = old.globals() if bound else set()
+    return all(each.name in new.names for each in added) and not any(each.name in taken for each in bound)
 
 
 def _changed(old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> Iterator[int]:
@@ -93,6 +105,33 @@ def _head(node: ast.AST) -> str:
     return ast.dump(bare)
 
 
+@dataclass(frozen=True)
+class _Import:
+    origin: str
+    """What follows `from`, if anything does."""
+    target: str
+    alias: str | None
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.target.partition(".")[0]
+
+    def binds_as(self, other: "_Import") -> bool:
+        return self.name == other.name and not (self.origin or self.alias or other.origin or other.alias)
+
+
+def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[_Import]:
+    origin = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else ""
+    return (_Import(origin, alias.name, alias.asname) for alias in node.names)
+
+
+def _globals(scope: symtable.SymbolTable) -> set[str]:
+    own = {
+        each.get_name() for each in scope.get_symbols() if each.is_global() or scope.get_type() == "module"
+    }
+    return own.union(*map(_globals, scope.get_children()))
+
+
 class _Outline(ast.NodeTransformer):
     """A module, split into its outermost functions and the rest."""
 
@@ -102,15 +141,18 @@ class _Outline(ast.NodeTransformer):
         self._classes: list[str] = []
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
+        self._source = source
+        self.names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         tree = self.visit(_WithoutDocstrings().visit(tree))
         self.rest = ast.dump(tree)
         imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-        self.imports = {
-            alias.asname or alias.name: (getattr(node, "module", None), getattr(node, "level", 0), alias.name)
-            for node in imports
-            for alias in node.names
-        }
+        self.imports = [each for node in imports for each in _imports(node)]
         self.without_imports = [ast.dump(node) for node in tree.body if node not in imports]
+
+    def globals(self) -> set[str]:
+        """The names that it binds or looks up in the module, builtins among them."""
+        with warnings.catch_warnings(action="ignore"):
+            return _globals(symtable.symtable(importlib.util.decode_source(self._source), "", "exec"))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         self._classes.append(node.name)

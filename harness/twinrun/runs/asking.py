@@ -50,7 +50,6 @@ class Asking:
         for suite in sorted(self.state.suites, key=lambda each: not isinstance(each.suite, Inside)):
             if ask := suite.first(self.arm.role):
                 if failure := self._pass(client, suite, ask):
-                    self._failed_in.append(suite)
                     return failure
                 self._tell_of_divergence(suite)
         for suite in self.state.suites:
@@ -76,6 +75,8 @@ class Asking:
             client = client.within(arm.within(suite.suite.name, suite.samples("before")))
         try:
             failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
+            if failure:
+                self._failed_in.append(suite)
             return failure
         finally:
             if suite.scored_later:

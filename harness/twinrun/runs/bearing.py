@@ -54,7 +54,8 @@ def bearing(
 def _of_one_origin(prepared: Prepared) -> bool:
     """Whether the arms have the same image, the patch aside, and the same checkpoint."""
     before, after = prepared.arms["before"], prepared.arms["after"]
-    return before.plan.image == after.plan.image and _revisions(before) == _revisions(after)
+    named_alike = before.plan.image == after.plan.image and _revisions(before) == _revisions(after)
+    return named_alike or prepared.differ_by_patch_alone
 
 
 def _alike_but_for_kernels(prepared: Prepared) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from twinrun.records.deltas import Delta
 from twinrun.records.results import Arms, SuiteResult
 from twinrun.records.verdicts import Verdict
 from twinrun.runs.answers import Answers, deciding_metric
@@ -14,6 +15,9 @@ from twinrun.runs.preparation import Prepared
 from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Runtime
 from twinrun.suites.base import Doubting
+
+# The first look at a score spends so little of alpha that its interval hides a loss which this would show.
+_LEANING_P = 0.025
 
 
 def evidence(prepared: Prepared, runtime: Runtime) -> str:
@@ -47,16 +51,26 @@ def reuse_notes(arms: Arms) -> Iterator[str]:
             stored = f"the answers that run {origin.run} stored, from {origin.asked_at:%Y-%m-%d}"
             if arm.reused:
                 yield f"{role.title()} reuses {stored}. `--fresh` asks them again."
+            elif _lost_the_recording(arms):
+                yield f"Stock's recording for {stored} is gone, so both arms were asked afresh."
             else:
                 yield f"After looked worse with {stored}, so {role} was asked afresh. Only that counts."
 
 
 def unconfirmed(arms: Arms) -> Iterator[str]:
     if arms.before.failure and any(attempt.superseded for attempt in arms.before.attempts):
-        yield (
-            "After is worse than stock's stored answers, but stock now fails, so that is not confirmed. "
-            "A run with `--fresh` would decide it."
+        why = (
+            "Stock's recording is gone, and stock now fails, so it could not be made again."
+            if _lost_the_recording(arms)
+            else "After is worse than stock's stored answers, but stock now fails, so that is not confirmed."
         )
+        yield f"{why} A run with `--fresh` would decide it."
+
+
+def _lost_the_recording(arms: Arms) -> bool:
+    """Nothing else supersedes an after that was started and is sound."""
+    dropped = [attempt for attempt in arms.after.attempts if attempt.superseded]
+    return bool(dropped) and not (dropped[-1].failure or any(attempt.reused for attempt in dropped))
 
 
 def shortfalls(inquiries: Sequence[Answers]) -> Iterator[str]:
@@ -87,10 +101,13 @@ def bearing_notes(verdict: Verdict, findings: Findings) -> list[str]:
 def leans_to_harm(answered: Sequence[Answers]) -> bool:
     """Whether the passes so far show a loss, however small, or leave a doubt."""
     deltas = (delta for answers in answered for delta in answers.deltas() if delta.decides)
-    losing = any(
-        delta.verdict is Verdict.UNDECIDED and (delta.losses[0] > 0 or delta.missing) for delta in deltas
-    )
-    return losing or any(answers.doubt() for answers in answered)
+    return any(map(_leans, deltas)) or any(answers.doubt() for answers in answered)
+
+
+def _leans(delta: Delta) -> bool:
+    lower = delta.unit == "fraction" and (delta.delta < 0) == delta.higher_is_better
+    likely = lower and delta.p_value is not None and delta.p_value < _LEANING_P
+    return delta.verdict is Verdict.UNDECIDED and (likely or delta.losses[0] > 0 or delta.missing > 0)
 
 
 def tries(answered: Sequence[Answers]) -> tuple[Tries, Tries]:

@@ -16,6 +16,7 @@ from twinrun.runs.tries import Tries
 from twinrun.statistics import Ask
 from twinrun.suites.base import ScoredLater
 from twinrun.suites.client import Client
+from twinrun.suites.inside import Dissecting
 
 # Beyond this share of a pass, the answers that did come are no fair sample of the rest.
 MAX_FAILED_SHARE = 0.05
@@ -39,6 +40,8 @@ class Questioning(Answers):
 
     def further(self, role: Role, start_s: float) -> Ask | None:
         if self._refusal or role == "reference" or self.scored_later:
+            return None
+        if self._trial is None and isinstance(self.suite, Dissecting):
             return None
         own = self._own(role)
         if self._trial and (ask := self._trial.next(role, start_s / max(own[0].seconds, 0.001))):

@@ -33,7 +33,7 @@ class State:
         ]
         rejudged = before.superseded and before.sound and after.failure and after.failure.kind in BREAKDOWNS
         breakdowns = (suite.failure_of_after() for suite in self.suites if rejudged)
-        lost = before.reused and after.sound and self.bearing().unrecorded
+        lost = after.sound and self._lost_the_recording()
         return Record(
             **{role: arm.result() for role, arm in self.arms.items()},
             expect=self.prepared.plan.target.expect,
@@ -55,6 +55,8 @@ class State:
             return None
         if (ask := suite.further(arm.role, arm.start_s or 0)) is None:
             return None
+        if self._lost_the_recording():
+            return None
         found = self.bearing()
         if found.bars_a_pass:
             # The harm is sized with what needs no further start.
@@ -71,6 +73,10 @@ class State:
         """By default, the answers of its last start."""
         for suite in self.suites:
             suite.forget(arm.role, attempt or len(arm.attempts))
+
+    def _lost_the_recording(self) -> bool:
+        """Both arms are then asked afresh, so further answers would only be dropped."""
+        return self.arms["before"].reused is not None and self.bearing().unrecorded
 
     def _is_due(self, arm: Arm) -> bool:
         return arm.sound and any(self.further(arm, suite) for suite in self.suites)

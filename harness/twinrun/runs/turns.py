@@ -55,7 +55,9 @@ class Turns:
                 self.arms[role].excuse()
             case Supersede(roles):
                 for arm in (self.arms[role] for role in roles):
-                    self.progress.say(f"{arm.label}: asking afresh, to confirm what the stored answers show")
+                    self.progress.say(
+                        f"{arm.label}: asking afresh, since the stored answers do not settle it"
+                    )
                     for attempt in arm.attempts:
                         state.forget(arm, attempt.number)
                     arm.supersede()

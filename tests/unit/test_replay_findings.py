@@ -1,0 +1,203 @@
+"""What written readings of the replay amount to, and the shapes that it asks."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import entropy
+
+from twinrun.suites.replay.compiled import distance
+from twinrun.suites.replay.findings import dissect
+from twinrun.suites.replay.readings import Distance, Reading, Tensor, Text, Worst
+from twinrun.suites.replay.shapes import prompts, shapes
+
+# As the manual has them.
+LIMITS = dict(overall_gain=2**-8, gain=2**-8, error=2**-6, row_error=2**-5, row_gain=0.01, channel=2**-4)
+MODULES = ("model.embed", "model.layers.2.mlp", "model.layers.10.mlp", "lm_head")
+FIRST, SECOND, THIRD, _ = MODULES
+ROUNDED = {"error": 0.001}
+FLOOR = 0.001
+
+
+def tensor(module, sizes):
+    """A tensor that differs has every measure."""
+    every = dict.fromkeys(LIMITS, 1e-5) | sizes if sizes else {}
+    return Tensor(module=module, worst={name: Worst(size, -size, size, "") for name, size in every.items()})
+
+
+def top(*chances):
+    return {token: math.log(chance) for token, chance in enumerate(chances)}
+
+
+def apart_by(kl):
+    """From two even tokens."""
+    shift = math.sqrt(1 - math.exp(-2 * kl)) / 2
+    return top(0.5 + shift, 0.5 - shift)
+
+
+def text(read=0, decoded=0):
+    return Text(
+        bits=f"{read} {decoded}", read=[apart_by(read)], decoded=[apart_by(decoded)], generated=[0, 0]
+    )
+
+
+def reading(role, sizes, **fields):
+    tensors = {f"{module} out0": tensor(module, sizes.get(module)) for module in MODULES}
+    return Reading(**{"role": role, "tensors": tensors, "texts": [text()]} | fields)
+
+
+def found(sizes, noise=(), stock=(), **after):
+    fields = {"floor": Distance(read=FLOOR, decoded=FLOOR), "recording": "r"} | dict(stock)
+    return dissect(reading("before", dict(noise), **fields), reading("after", sizes, **after))
+
+
+def test_arms_in_which_no_bit_differs_are_identical():
+    it = found({})
+    assert (it.numerics.finding, it.numerics.modules, it.numerics.kl, it.gap) == ("identical", [], 0, None)
+
+
+@pytest.mark.parametrize(("measure", "limit"), LIMITS.items())
+def test_each_limit_parts_rounding_from_a_fault(measure, limit):
+    within, beyond = (found({SECOND: {measure: share * limit}}) for share in (0.99, 1.01))
+    assert (within.numerics.finding, within.numerics.module, within.gap) == ("rounding", None, None)
+    assert (beyond.numerics.finding, beyond.numerics.module) == ("diverged", "layers.2.mlp")
+
+
+@pytest.mark.parametrize(("measure", "limit"), LIMITS.items())
+def test_stocks_noise_raises_that_limit_of_that_tensor_alone(measure, limit):
+    def finding(share, noise):
+        return found({SECOND: {measure: share * limit}}, noise).numerics.finding
+
+    others = {name: size for name, size in LIMITS.items() if name != measure}
+    assert [finding(share, {SECOND: {measure: limit / 2}}) for share in (1.49, 1.51)] == [
+        "rounding",
+        "diverged",
+    ]
+    assert finding(1.01, {SECOND: others, FIRST: {measure: limit}}) == "diverged"
+
+
+@pytest.mark.parametrize(("earlier", "said"), [(None, "identical"), (ROUNDED, "within rounding")])
+def test_the_first_module_of_the_forward_pass_is_named_and_not_the_worst(earlier, said):
+    numerics = found({FIRST: earlier, SECOND: {"overall_gain": 0.01}, THIRD: {"error": 0.9}}).numerics
+    assert numerics.reason == f"layers.2.mlp is 1.0% too small; everything before it is {said}."
+    assert (numerics.gain, numerics.error) == (-0.01, 0.01)
+    assert [(each.name, each.flagged) for each in numerics.modules] == [
+        ("embed", False),
+        ("layers.2.mlp", True),
+        ("layers.10.mlp", True),
+        ("lm_head", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("part", "floors", "finding"),
+    [
+        ("read", 1.9, "rounding"),
+        ("read", 2.1, "not_checked"),
+        ("read", 2.9, "not_checked"),
+        ("read", 3.1, "diverged"),
+        ("decoded", 3.9, "rounding"),
+        ("decoded", 4.1, "not_checked"),
+        ("decoded", 5.9, "not_checked"),
+        ("decoded", 6.1, "diverged"),
+    ],
+)
+def test_the_compiled_path_is_held_to_stocks_floor(part, floors, finding):
+    own_floor = Distance(read=1, decoded=1)
+    numerics = found({SECOND: ROUNDED}, texts=[text(**{part: floors * FLOOR})], floor=own_floor).numerics
+    assert (numerics.finding, numerics.module, numerics.kl_floor) == (finding, None, FLOOR)
+    assert numerics.kl == pytest.approx(floors * FLOOR * (part == "read"))
+
+
+def test_a_difference_on_the_compiled_path_alone_is_not_explained_by_the_modules():
+    it = found({}, texts=[text(read=FLOOR)])
+    assert (it.numerics.finding, "only on the compiled path" in it.gap) == ("rounding", True)
+
+
+def test_batches_that_went_astray_clear_nothing_but_hide_no_fault():
+    assert found({}, astray=["mixed"]).numerics.finding == "not_checked"
+    assert found({SECOND: {"error": 0.5}}, astray=["mixed"]).numerics.module == "layers.2.mlp"
+
+
+@pytest.mark.parametrize(
+    ("why", "said"),
+    [
+        ({"unshared": [THIRD]}, "is not the same module in both arms"),
+        ({"idle": [THIRD]}, "took no part in the replay"),
+        ({"noise": {THIRD: {"overall_gain": 0.006}}}, "is too noisy on stock to be compared"),
+    ],
+)
+def test_a_module_that_was_not_compared_leaves_a_gap(why, said):
+    it = found({}, **why)
+    assert (it.numerics.finding, it.gap) == ("identical", f"layers.10.mlp {said}")
+
+
+@pytest.mark.parametrize(
+    ("why", "said"),
+    [
+        ({"stock": {"why_not": "it rained"}}, "it rained"),
+        ({"why_not": "it rained"}, "it rained"),
+        ({"tensors": {}}, "no module in common"),
+        ({"unrecorded": True}, "no longer on this node"),
+    ],
+)
+def test_what_was_not_compared_says_why(why, said):
+    it = found({}, **why)
+    assert (it.numerics.finding, said in it.numerics.reason) == ("not_checked", True)
+    assert it.unrecorded is ("unrecorded" in why)
+
+
+def read(*tops):
+    return [Text(bits="", read=tops, decoded=[], generated=[])]
+
+
+CHANCES = st.lists(st.floats(0.01, 1), min_size=21, max_size=21).map(
+    lambda odds: [o / sum(odds) for o in odds]
+)
+
+
+@given(CHANCES, CHANCES)
+def test_the_distance_is_the_kl_over_twenty_tokens_and_the_rest(stocks, others):
+    found = distance(read(top(*stocks[:20])), read(top(*others[:20])))
+    assert found.read == pytest.approx(entropy(stocks, others), abs=1e-9)
+
+
+def test_the_distance_is_a_mean_over_the_positions_of_all_texts():
+    same, moved = top(0.6, 0.3), top(0.2, 0.7)
+    found = distance(read(same, same, same) + read(same), read(same, same, same) + read(moved))
+    assert found.read == pytest.approx((0.6 * math.log(3) + 0.3 * math.log(3 / 7)) / 4)
+
+
+def test_decoded_positions_count_only_while_the_texts_are_the_same():
+    def decoded(generated, *kls):
+        return [Text(bits="", read=[], decoded=list(map(apart_by, kls)), generated=generated)]
+
+    found = distance(decoded([1, 2, 3, 4], 0, 0, 0), decoded([1, 2, 9, 4], 0.01, 0.03, 0.5))
+    assert found.decoded == pytest.approx(0.02)
+
+
+@given(st.integers(16, 20_000), st.integers(4, 20_000))
+def test_every_shape_fits_the_server(longest, room):
+    chosen = shapes(longest, room)
+    assert all(min(shape.lengths) >= 1 and max(shape.lengths) + shape.tokens <= room for shape in chosen)
+    assert {"single", "long"} <= {shape.name for shape in chosen}
+
+
+def test_a_large_server_gets_every_kind_of_shape_and_a_small_one_those_that_fit():
+    def alone(chosen):
+        return [shape.lengths[0] for shape in chosen if len(shape.lengths) == 1]
+
+    large, small = shapes(8192, 131_072), shapes(8192, 40)
+    assert alone(large) == [1, 5, 16, 37, 64, 128, 129, 256, 515, 8187]
+    assert alone(small) == [1, 5, 16, 37, 35]
+    assert [(len(s.lengths), s.late) for s in large if s.lengths[1:]] == [(5, True), (33, False)]
+    assert [len(s.lengths) for s in small if s.lengths[1:]] == [33]
+
+
+def test_each_prompt_goes_on_where_the_last_one_ended():
+    chosen = shapes(64, 100)
+    batches = prompts(chosen, range(7))
+    assert [list(map(len, batch)) for batch in batches] == [list(shape.lengths) for shape in chosen]
+    tokens = [token for batch in batches for prompt in batch for token in prompt]
+    assert tokens == [n % 7 for n in range(len(tokens))]

@@ -1,5 +1,6 @@
 """What written readings of the replay amount to, and the shapes that it asks."""
 
+import json
 import math
 
 import pytest
@@ -7,10 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
+from twinrun.records.samples import Sample
+from twinrun.suites.client import RequestFailed
+from twinrun.suites.inside import Within
 from twinrun.suites.replay.compiled import distance
 from twinrun.suites.replay.findings import dissect
+from twinrun.suites.replay.options import ReplaySpec
 from twinrun.suites.replay.readings import Distance, Reading, Tensor, Text, Worst
 from twinrun.suites.replay.shapes import prompts, shapes
+from twinrun.suites.replay.suite import Replay
 
 # As the manual has them.
 LIMITS = dict(overall_gain=2**-8, gain=2**-8, error=2**-6, row_error=2**-5, row_gain=0.01, channel=2**-4)
@@ -126,6 +132,7 @@ def test_batches_that_went_astray_clear_nothing_but_hide_no_fault():
         ({"unshared": [THIRD]}, "is not the same module in both arms"),
         ({"idle": [THIRD]}, "took no part in the replay"),
         ({"noise": {THIRD: {"overall_gain": 0.006}}}, "is too noisy on stock to be compared"),
+        ({"noise": {THIRD: {"error": 0.2}}}, "is too noisy on stock to be compared"),
     ],
 )
 def test_a_module_that_was_not_compared_leaves_a_gap(why, said):
@@ -138,6 +145,7 @@ def test_a_module_that_was_not_compared_leaves_a_gap(why, said):
     [
         ({"stock": {"why_not": "it rained"}}, "it rained"),
         ({"why_not": "it rained"}, "it rained"),
+        ({"why_not": "it rained", "tensors": {}, "texts": []}, "it rained"),
         ({"tensors": {}}, "no module in common"),
         ({"unrecorded": True}, "no longer on this node"),
     ],
@@ -163,6 +171,16 @@ def test_the_distance_is_the_kl_over_twenty_tokens_and_the_rest(stocks, others):
     assert found.read == pytest.approx(entropy(stocks, others), abs=1e-9)
 
 
+def test_a_likely_token_that_after_does_not_list_counts_against_it():
+    stocks, others = top(0.9, 0.05), {7: math.log(0.9), 8: math.log(0.05)}
+    # The nearest to stock that after can be, given what it lists.
+    assert distance(read(stocks), read(others)).read == pytest.approx(
+        entropy([0.9, 0.05, 0.05], [0.05, 0.05, 0.9])
+    )
+    garbage = Text(bits="", read=[apart_by(0)], decoded=[others], generated=[0, 7])
+    assert found({SECOND: ROUNDED}, texts=[garbage]).numerics.finding == "diverged"
+
+
 def test_the_distance_is_a_mean_over_the_positions_of_all_texts():
     same, moved = top(0.6, 0.3), top(0.2, 0.7)
     found = distance(read(same, same, same) + read(same), read(same, same, same) + read(moved))
@@ -175,6 +193,76 @@ def test_decoded_positions_count_only_while_the_texts_are_the_same():
 
     found = distance(decoded([1, 2, 3, 4], 0, 0, 0), decoded([1, 2, 9, 4], 0.01, 0.03, 0.5))
     assert found.decoded == pytest.approx(0.02)
+
+
+def samples(reading):
+    return [Sample(suite="replay", question="modules", detail=reading.model_dump(mode="json"))]
+
+
+STOCK = reading("before", {}, shelf="a", recording="r", floor=Distance(read=FLOOR, decoded=FLOOR))
+
+
+@pytest.fixture(scope="module")
+def replay():
+    return Replay(ReplaySpec(name="replay"), 64)
+
+
+class TroubledAfter:
+    """A client whose arm reports on its modules, and then has trouble or cannot score a text."""
+
+    hung, brief = False, staticmethod(str)
+
+    def __init__(self, error, trouble):
+        self._events, self._trouble = [{"ready": 1, "obstacle": None}], trouble
+        self._tensors = [[SECOND, "out0", tensor(SECOND, {"error": error}).worst]]
+        self.arm = Within("after", "a", lambda: self._events, samples(STOCK))
+
+    def for_pass(self, number):
+        return self
+
+    def healthy(self):
+        return True
+
+    def tokenize(self, text):
+        return list(range(100)), 200
+
+    def post(self, path, body, read):
+        if "vllm_xargs" not in body:
+            raise RequestFailed("a number is not finite")
+        if (order := json.loads(body["vllm_xargs"]["twinrun_replay"]))["act"] == "report":
+            self._events += [*self._trouble, {"ticket": order["ticket"], "tensors": self._tensors}]
+
+
+@pytest.mark.parametrize(("trouble", "said"), [([], "not finite"), ([{"trouble": "no room"}], "no room")])
+def test_trouble_after_the_modules_were_compared_keeps_a_fault_and_clears_nothing(replay, trouble, said):
+    faulty, rounded = (
+        replay.dissect(samples(STOCK), list(replay.ask(TroubledAfter(error, trouble), ["modules"]))).numerics
+        for error in (0.5, 0.001)
+    )
+    assert (faulty.finding, faulty.module) == ("diverged", "layers.2.mlp")
+    assert (rounded.finding, said in rounded.reason) == ("not_checked", True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "fits"),
+    [
+        ({}, True),
+        ({"role": "after"}, False),
+        ({"shelf": "b"}, False),
+        ({"unrecorded": True}, False),
+        ({"why_not": "it rained"}, False),
+        ({"why_not": "an unknown runner", "impossible": True, "role": "after", "shelf": "b"}, True),
+    ],
+)
+def test_a_stored_stock_is_reused_unless_starting_it_would_give_a_better_recording(replay, changes, fits):
+    assert replay.fits(samples(STOCK.model_copy(update=changes)), "before", "a") is fits
+
+
+def test_readings_of_another_pair_of_arms_are_not_compared(replay):
+    def finding(shelf):
+        return replay.dissect(samples(STOCK), samples(reading("after", {}, shelf=shelf))).numerics.finding
+
+    assert (finding("a"), finding("b")) == ("identical", "not_checked")
 
 
 @given(st.integers(16, 20_000), st.integers(4, 20_000))

@@ -20,7 +20,8 @@ from twinrun.runs.request import Protocol, Request
 from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
 
-ARGS = ["--max-model-len", "4096", "--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", "2G"]
+ARGS = ["--max-model-len", "4096", "--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", "1G"]
+ARGS += ["--max-num-seqs", "64"]
 MODES = {"weight-only": [], "w4a4": ["--linear-backend", "emulation", "--moe-backend", "emulation"]}
 KERNEL = "attention-kernel"
 CHANGES = {

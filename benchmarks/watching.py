@@ -23,7 +23,7 @@ from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
 
 PATCHES = Path(__file__).parent / "planted" / "watching"
-SHARING = ["--gpu-memory-utilization", "0.05", "--kv-cache-memory-bytes", "2000000000"]
+SHARING = ["--gpu-memory-utilization", "0.03", "--kv-cache-memory-bytes", "1G", "--max-num-seqs", "64"]
 ARGS = ["--max-model-len", "4096", "--attention-backend", "TRITON_ATTN", *SHARING]
 RAN = {
     "LlamaMLP.forward": True,

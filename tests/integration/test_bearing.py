@@ -73,7 +73,7 @@ def test_a_change_that_the_replay_saw_whole_takes_the_short_way(in_memory, scrip
     target = in_memory.target(*edits, **FEW, **fields)
     assert (target.verdict, target.rests_on, target.deltas[0].verdict) == ("no_harm", "replay", "undecided")
     ruled_out = f"{100 * target.deltas[0].losses[1]:.3g} pt on gsm8k"
-    assert target.reason == f"All is rounding. The suites rule out a loss of more than {ruled_out}."
+    assert target.reason == f"All is rounding. The suites rule out these losses: more than {ruled_out}."
 
 
 def test_the_short_way_asks_one_pass_where_the_long_way_asks_more(in_memory, script):

@@ -17,8 +17,9 @@ def test_the_demo_on_real_vllm_from_an_installed_wheel(twinrun, engine, request,
         ("fixed", "docker"),
         ("no_harm", "docker"),
         ("regressed", "docker"),
+        ("undecided", "docker"),
     ]
-    fixed, control, planted = (run["targets"][0] for run in runs)
+    fixed, control, planted, small = (run["targets"][0] for run in runs)
     assert (
         "tensor a (1024) must match the size of tensor b (2048)"
         in fixed["arms"]["before"]["diagnosis"]["line"]
@@ -33,6 +34,10 @@ def test_the_demo_on_real_vllm_from_an_installed_wheel(twinrun, engine, request,
     assert control["deltas"][0]["suite"] == "gsm8k" or not data.is_dir()
     assert control["arms"]["after"]["kernels"] == ["TwinrunCpuNvFp4LinearKernel"]
     assert planted["arms"]["after"]["status"] == "sound"
+    assert planted["numerics"]["module"] == "layers.0.self_attn.qkv_proj"
+    said = "layers.13.mlp.down_proj is 1.0% too small; everything before it is identical."
+    assert (small["numerics"]["reason"], small["reason"].startswith(said)) == (said, True)
+    assert "regressed" not in [delta["verdict"] for delta in small["deltas"]]
     for run in runs:
         assert engine.containers.list(all=True, filters={"label": f"twinrun.run={run['id']}"}) == []
 
@@ -49,5 +54,5 @@ def test_the_audio_demo_on_real_vllm_serving_whisper(twinrun, engine):
     assert all(part["before"] == part["after"] for part in figures["by_position"] if part["start_s"] < 20)
     assert figures["first_worse_s"] in (20, 30)
     assert target["arms"]["after"]["patched_files"][0]["functions"] == [
-        {"name": "split_audio", "entered": True}
+        {"name": "split_audio", "entered": True, "ran": True, "lines_not_run": []}
     ]

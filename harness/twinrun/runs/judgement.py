@@ -269,15 +269,15 @@ def rests_on_the_replay(findings: Findings) -> bool:
 def _sized(findings: Findings) -> str:
     deciding = [delta for delta in findings.deltas if delta.decides]
     bounds = [
-        f"{phrases.size(max(delta.losses[1], 0), delta.unit)} on {delta.suite}"
+        f"{f'more than {phrases.size(most, delta.unit)}' if most > 0 else 'any'} on {delta.suite}"
         for delta in deciding
-        if math.isfinite(delta.losses[1])
+        if math.isfinite(most := delta.losses[1])
     ]
     better = [delta for delta in deciding if delta.verdict is Verdict.IMPROVED]
     gains = f" Better beyond noise: {phrases.moved(better)}." if better else ""
     if not bounds:
         return "No suite has put a bound on the loss."
-    return f"The suites rule out a loss of more than {', '.join(bounds)}.{gains}"
+    return f"The suites rule out these losses: {', '.join(bounds)}.{gains}"
 
 
 def _scores(by_suite: Mapping[str, float]) -> str:

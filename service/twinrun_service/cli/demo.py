@@ -24,7 +24,7 @@ def demo(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Prove a real fix, clear a control and catch a planted fault, on real vLLM with no GPU."""
+    """Prove a real fix, clear a control and catch two planted faults, on real vLLM with no GPU."""
     from twinrun.reports import terminal
     from twinrun_service.cli.progress import console_progress
     from twinrun_service.jobs import execute

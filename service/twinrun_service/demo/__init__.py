@@ -34,6 +34,11 @@ def scenes(*, with_gsm8k: bool) -> list[Scene]:
             Request(fix=str(Path(__file__).parent / "planted-fault")),
             Verdict.REGRESSED,
         ),
+        Scene(
+            "A planted fault that no score reveals: one layer's weights are 1% too small",
+            Request(fix=str(Path(__file__).parent / "planted-small-fault")),
+            Verdict.UNDECIDED,
+        ),
     ]
 
 

@@ -26,6 +26,8 @@ _NOISIEST = {"overall_gain": 2**-6, "error": 0.5}
 # Few positions are decoded, so their mean is less sure.
 _KL_LIMITS = {"read": (2, 3), "decoded": (4, 6)}
 _LEAST_FLOOR = 1e-5
+# A result that has nothing to do with stock's has a gain of -1, yet is not too small.
+_NO_LONGER_A_SCALE = 0.5
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def _fault(excess: Excess) -> str:
     if excess.measure not in ("overall_gain", "gain", "error"):
         part = "channel" if excess.measure == "channel" else "row"
         return f"is off by {_share(worst.size)} in its worst {part}{where}"
-    if abs(worst.gain) < worst.error / 2:
+    if abs(worst.gain) < worst.error / 2 or worst.error > _NO_LONGER_A_SCALE:
         return f"is off by {_share(worst.error)}{where}"
     return f"is {_share(abs(worst.gain))} too {'small' if worst.gain < 0 else 'large'}{where}"
 

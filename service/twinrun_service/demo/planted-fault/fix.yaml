@@ -9,4 +9,4 @@ targets:
     # A float32 head is several times faster on a CPU that lacks BF16.
     args: >-
       --enforce-eager --max-model-len 2048 --hf-overrides '{"head_dtype": "float32"}'
-    suites: [{name: logprobs, limit: 24, long_tokens: 256}]
+    suites: [{name: replay, late_position: 256}, {name: logprobs, limit: 24, long_tokens: 256}]

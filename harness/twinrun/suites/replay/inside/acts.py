@@ -72,7 +72,8 @@ class Step:
 
 class Player:
     def __init__(self, order: Order, worker: Any, tree: Tree) -> None:
-        self._tree, self._rank, self._device = tree, worker.rank, worker.device
+        self._tree, self._rank = tree, worker.rank
+        self._device = worker.device or torch.device("cpu")
         self._ranks = worker.vllm_config.parallel_config.world_size
         self._order, self._seen = order, list[Seen]()
 

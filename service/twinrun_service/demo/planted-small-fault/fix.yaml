@@ -1,0 +1,12 @@
+summary: A PLANTED FAULT for the demo, and no fix. It makes the weights of one layer 1% too small.
+image: local:vllm-0.29.0
+patch: edits.yaml
+
+targets:
+  - name: smollm2
+    local: true
+    model: local:smollm2-135m-nvfp4
+    # A float32 head is several times faster on a CPU that lacks BF16.
+    args: >-
+      --enforce-eager --max-model-len 2048 --hf-overrides '{"head_dtype": "float32"}'
+    suites: [{name: replay, late_position: 256}, {name: logprobs, limit: 24, long_tokens: 256}]

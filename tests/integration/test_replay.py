@@ -1,0 +1,95 @@
+"""The replay on real vLLM, with a small Llama of random weights."""
+
+import json
+import shutil
+import time
+from contextlib import closing
+
+import pytest
+
+from twinrun.checkpoints.local import local_checkpoint
+from twinrun.runtimes.base import Launch, Shelf
+from twinrun.runtimes.process.runtime import ProcessRuntime
+from twinrun.suites.client import Client
+from twinrun.suites.inside import Within
+from twinrun.suites.replay.options import ReplaySpec
+from twinrun.suites.replay.readings import Reading
+from twinrun.suites.replay.suite import Replay
+from twinrun_service.settings import Settings
+
+pytestmark = pytest.mark.vllm
+
+ARGS = ["--enforce-eager", "--max-model-len", "512", "--load-format", "dummy"]
+# The rotary module is no longer called, which is harmless. The fault lies a layer further on.
+EDITS = """
+edits:
+  - {file: vllm/model_executor/models/llama.py, in: LlamaAttention.forward, find: self.rotary_emb(,
+     replace: self.rotary_emb.forward(}
+  - file: vllm/model_executor/models/llama.py
+    in: LlamaMLP.forward
+    find: return x
+    before: x[300:] *= 0.97 if ".1." in self.down_proj.prefix else 1
+"""
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    source = local_checkpoint("local:smollm2-135m-nvfp4", Settings().cache, print)
+    for file in source.glob("*token*.json"):
+        shutil.copy(file, folder)
+    config = json.loads((source / "config.json").read_text())
+    del config["quantization_config"]
+    sizes = dict(hidden_size=256, intermediate_size=512, num_attention_heads=4, num_key_value_heads=2)
+    (folder / "config.json").write_text(json.dumps(config | sizes | {"num_hidden_layers": 3}))
+    return folder
+
+
+def test_a_fault_in_late_rows_is_placed_although_the_module_trees_differ(bench, llama, tmp_path):
+    bench.set(cache=Settings().cache)
+    (tmp_path / "edits.yaml").write_text(EDITS)
+    patch = [str(tmp_path / "edits.yaml")]
+    target = bench.target(
+        image="local:vllm-0.29.0", model=str(llama), args=ARGS, patch=patch, suites=["replay"]
+    )
+    numerics = target.numerics
+    assert (target.verdict, numerics.finding, numerics.module) == ("undecided", "diverged", "layers.1.mlp")
+    assert [gap.name for gap in numerics.modules if gap.flagged] == ["layers.1.mlp"]
+    assert [hunk.function for hunk in numerics.hunks] == ["LlamaMLP.forward"]
+    assert (target.arms.before.starts, target.arms.after.starts) == (1, 1)
+
+
+def test_two_ranks_equal_their_own_recording_within_its_cap_and_are_left_as_they_were(llama, tmp_path):
+    cap, text = 16, list(range(100, 140))
+    suite = Replay(ReplaySpec(name="replay", recording_mib=cap), 400)
+    with closing(ProcessRuntime(Settings().cache, print)) as runtime:
+        launch = Launch(
+            build=runtime.stock("local:vllm-0.22.0", [], []),
+            log=tmp_path / "server.log",
+            checkpoint=llama,
+            args=[*ARGS, "--served-model-name", "m", "--tensor-parallel-size", "2"],
+            env={"OMP_NUM_THREADS": "1", "VLLM_CPU_KVCACHE_SPACE": "1"},
+            inside=suite.inside,
+            shelf=Shelf("7e57", writable=True),
+        )
+        with (
+            runtime.start(launch) as arm,
+            Client(arm.url, api_key=arm.api_key, model="m", timeout=300) as client,
+        ):
+            deadline = time.monotonic() + 600
+            while not client.healthy():
+                assert arm.exit_code() is None, arm.log()
+                assert time.monotonic() < deadline, arm.log()
+                time.sleep(1)
+            at_first = client.score(text), client.generate(text, 8)
+            before = list(suite.ask(client.within(Within("before", "7e57", arm.events)), suite.questions))
+            after = list(
+                suite.ask(client.within(Within("after", "7e57", arm.events, before)), suite.questions)
+            )
+            assert (client.score(text), client.generate(text, 8)) == at_first
+            ranks = [event for event in arm.events() if "tensors" in event]
+    found = suite.dissect(before, after)
+    assert (found.numerics.finding, found.gap) == ("identical", None), found.numerics.reason
+    assert len(ranks) == 4
+    assert 0 < Reading.of(before).recorded_bytes <= cap << 20
+    assert any(tensor.worst for tensor in Reading.of(before).tensors.values())

@@ -27,7 +27,8 @@ _PROBES = {
     "chromium": ("--version", r"Chromium \d"),
     "diff": ("--version", r"diffutils"),
     "docker": ("compose version --short", r"^v?([2-9]|\d\d)\."),
-    "docker-compose": ("version --short", r"^v?([2-9]|\d\d)\."),
+    # Version 1 is retired, and conda-forge's build calls itself `dev`.
+    "docker-compose": ("version --short", r"^(dev$|v?([2-9]|\d\d)\.)"),
     "docker-registry": ("--version", r"distribution.* v?\d"),
     "dockerd": ("--version", r"Docker version \d"),
     "git": ("--version", r"git version \d"),

@@ -369,3 +369,26 @@ def test_an_after_that_dies_of_the_same_request_without_that_code_is_broke(bench
         "broke",
         [True, False],
     )
+
+
+AWAITED = Dissection(not_checked("after is still to come"), awaited=True)
+
+
+@pytest.mark.parametrize(
+    ("stocks", "fields", "banks"),
+    [
+        (AWAITED, {}, False),
+        (AWAITED, {"accept_change": True}, True),
+        (replace(AWAITED, elsewhere=[("vllm/model.py", "answer")]), {}, True),
+        (replace(AWAITED, gap="An encoder took no part"), {}, True),
+        (None, {}, True),
+    ],
+    ids=["inside", "accepted", "elsewhere", "idle", "unrecorded"],
+)
+def test_stock_answers_in_advance_only_if_the_replay_may_not_settle_it(
+    in_memory, script, stocks, fields, banks
+):
+    script.stocks = stocks
+    target = in_memory.target(HARMLESS, **FEW, **fields, env={"STANDIN_START_DELAY": "2"})
+    assert (target.verdict, starts(target)) == ("no_harm", (1, 1))
+    assert (target.suites[0].passes["before"] > 1, target.suites[0].passes["after"]) == (banks, 1)

@@ -16,6 +16,8 @@ class Script:
     found: Dissection = field(
         default_factory=lambda: Dissection(Numerics(finding="rounding", reason="Alike."))
     )
+    stocks: Dissection | None = None
+    """What it finds while only stock has been asked."""
     code: str = ""
     recordings: set = field(default_factory=set)
     """The shelves on which stock has left one."""
@@ -59,6 +61,8 @@ class Dissector:
         return {}
 
     def dissect(self, before, after):
+        if before and not after and SCRIPT.stocks:
+            return SCRIPT.stocks
         if not (before and after and after[0].detail):
             return Dissection(not_checked("an arm did not get that far"))
         return (

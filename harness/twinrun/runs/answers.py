@@ -58,6 +58,8 @@ def deciding_metric(suite: Suite) -> Metric | None:
 class Answers:
     def __init__(self, suite: Suite, rule: Rule, *, turns: bool) -> None:
         self.suite = suite
+        self.rephrasing: str | None = None
+        """Says why the suite is no longer in the form that it was prepared in."""
         self.scored_later = isinstance(suite, ScoredLater)
         self._rule = rule.model_copy(update={"max_passes": 1}) if self.scored_later else rule
         self._turns = turns

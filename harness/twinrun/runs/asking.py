@@ -75,6 +75,8 @@ class Asking:
             client = client.within(arm.within(suite.suite.name, suite.samples("before")))
         try:
             failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
+            if failure and arm.role == "before" and not self.state.prepared.plan.target.expect:
+                failure = suite.rephrase_after(failure, current, client, count)
             if failure:
                 self._failed_in.append(suite)
             return failure

@@ -23,6 +23,8 @@ class Bearing:
     why_long: str | None = None
     """Why arms that compute the same still need their interval."""
     unrecorded: bool = False
+    likely_to_settle: bool = False
+    """After is still to be replayed, and either finding would then leave no further pass to ask."""
 
 
 def can_bear(prepared: Prepared) -> bool:
@@ -41,11 +43,14 @@ def bearing(
         return Bearing(
             numerics.model_copy(update={"hunks": hunks}), bars_a_pass=related and not target.accept_change
         )
+    allowed &= not any(spec.model_fields_set & {"margin", "tolerance"} for spec in target.suites)
+    allowed &= can_bear(prepared) and _alike_but_for_kernels(prepared)
     if numerics.finding == "not_checked":
-        return Bearing(numerics, unrecorded=found.unrecorded and can_bear(prepared))
-    if not allowed or any(spec.model_fields_set & {"margin", "tolerance"} for spec in target.suites):
-        return Bearing(numerics)
-    if not (can_bear(prepared) and _alike_but_for_kernels(prepared)):
+        likely = (
+            allowed and found.awaited and not target.accept_change and _looks_inside(prepared.changes, found)
+        )
+        return Bearing(numerics, unrecorded=found.unrecorded and can_bear(prepared), likely_to_settle=likely)
+    if not allowed:
         return Bearing(numerics)
     why = found.gap or next(_beyond_the_replay(prepared.changes, found, files()), None)
     return Bearing(numerics, short_way=why is None, why_long=why)
@@ -71,6 +76,13 @@ def _choose_other_kernels(prepared: Prepared) -> bool:
 
 def _revisions(arm: PreparedArm) -> list[str | None]:
     return [each.revision for each in (arm.checkpoint, *arm.companions.values()) if each]
+
+
+def _looks_inside(changes: Sequence[FileChange], stocks: Dissection) -> bool:
+    """Whether stock, which ran the old functions, gives no sign that the changes lie beyond the replay."""
+    codes = [(change.path, changed_code(change)) for change in changes]
+    outside = any((path, name) in stocks.elsewhere for path, code in codes for name in code.functions)
+    return not (stocks.gap or outside or any(code.beyond_functions for _, code in codes))
 
 
 def _beyond_the_replay(

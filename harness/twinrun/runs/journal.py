@@ -35,6 +35,7 @@ class Asked(Value):
     seconds: float
     refusal: str | None = None
     tries: Tries | None = None
+    rephrased: bool = False
 
     @property
     def ask(self) -> Ask:

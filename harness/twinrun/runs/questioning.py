@@ -14,7 +14,7 @@ from twinrun.runs.answers import Answers, Pass, deciding_metric
 from twinrun.runs.journal import Asked, Entry
 from twinrun.runs.tries import Tries
 from twinrun.statistics import Ask
-from twinrun.suites.base import ScoredLater
+from twinrun.suites.base import Rephrasing, ScoredLater
 from twinrun.suites.client import Client
 from twinrun.suites.inside import Dissecting
 
@@ -25,6 +25,25 @@ _CHECK_EVERY, _CHECK_GROWTH = 32, 1.25
 
 
 class Questioning(Answers):
+    def rephrase_after(
+        self, failure: Failure, failed: Pass, client: Client, count: Callable[[int, int], None]
+    ) -> Failure | None:
+        """Ask stock's first pass again in the suite's other form. If that is no better, the first stands."""
+        suite, samples, tries = self.suite, failed.samples, failed.tries
+        if self.rephrasing or self._passes != [failed]:
+            return failure
+        if not (isinstance(suite, Rephrasing) and suite.may_be_misphrased(failure)):
+            return failure
+        self.suite, self.rephrasing = suite.rephrased()
+        self.forget(failed.role, failed.attempt)
+        failed.hold([])
+        again = self.run(failed, client, against_before=False, count=count)
+        if again is None or failed.whole:
+            return again
+        self.suite, self.rephrasing, failed.tries = suite, None, tries
+        failed.hold(samples)
+        return failure
+
     def first(self, role: Role) -> Ask | None:
         return None if self._refusal or any(done.whole for done in self._own(role)) else Ask(1)
 
@@ -90,6 +109,7 @@ class Questioning(Answers):
             seconds=done.seconds,
             refusal=self._refusal,
             tries=done.tries,
+            rephrased=self.rephrasing is not None,
         )
 
     def restore(self, entry: Entry) -> None:
@@ -97,6 +117,8 @@ class Questioning(Answers):
         step, asked = entry.step, entry.step.asked
         if asked is None or asked.suite != self.suite.name:
             return
+        if asked.rephrased and not self.rephrasing and isinstance(self.suite, Rephrasing):
+            self.suite, self.rephrasing = self.suite.rephrased()
         done = Pass(
             step.role, step.attempt, asked.ask, entry.samples, asked.whole, asked.seconds, asked.tries
         )

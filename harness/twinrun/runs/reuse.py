@@ -24,7 +24,8 @@ def reuse(state: State, arm: Arm, keep: Callable[[Entry], None], say: Callable[[
 
     def stored_further(suite: Questioning) -> Entry | None:
         ask = state.further(arm, suite)
-        return baseline.answers(suite.suite.name, ask) if ask else None
+        entry = baseline.answers(suite.suite.name, ask) if ask else None
+        return entry if entry and _in_the_same_form(entry, suite) else None
 
     if not (firsts or any(map(stored_further, state.suites))):
         return False
@@ -55,6 +56,9 @@ def _firsts(state: State, arm: Arm, baseline: Baseline) -> list[tuple[Questionin
             entry = baseline.answers(suite.suite.name, ask)
             if entry is None or not suite.accepts(entry.samples, against_before=state.held_to_before(arm)):
                 return None
+            # Both arms get the form that stock needed.
+            if arm.role == "after" and not _in_the_same_form(entry, suite):
+                return None
             dissecting = (
                 suite.suite if isinstance(suite.suite, Dissecting) and can_bear(state.prepared) else None
             )
@@ -62,3 +66,7 @@ def _firsts(state: State, arm: Arm, baseline: Baseline) -> list[tuple[Questionin
                 return None
             firsts.append((suite, entry))
     return firsts
+
+
+def _in_the_same_form(stored: Entry, suite: Questioning) -> bool:
+    return stored.step.asked is not None and stored.step.asked.rephrased == (suite.rephrasing is not None)

@@ -146,6 +146,7 @@ class Runner:
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
+                *filter(None, (answers.rephrasing for answers in answered)),
                 *outcome.bearing_notes(verdict, findings),
                 *outcome.rare_damage(answered, reason),
                 *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),

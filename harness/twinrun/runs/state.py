@@ -58,6 +58,9 @@ class State:
         if self._lost_the_recording():
             return None
         found = self.bearing()
+        if found.likely_to_settle:
+            # Stock answers in advance only to be spared a restart.
+            return None
         if found.bars_a_pass:
             # The harm is sized with what needs no further start.
             return ask if arm.role == "after" and suite.pairs_with_before(ask) else None

@@ -110,6 +110,16 @@ class Versioned(Protocol):
 
 
 @runtime_checkable
+class Rephrasing(Protocol):
+    """A suite that can put the same questions in another form, should stock fail under the first."""
+
+    def may_be_misphrased(self, failure: Failure) -> bool: ...
+
+    def rephrased(self) -> tuple[Suite, str]:
+        """The suite in the other form, and a note that tells the user of it."""
+
+
+@runtime_checkable
 class Proofreading(Protocol):
     def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[Damage]:
         """What the scores forgive in the text of the arms' first passes."""

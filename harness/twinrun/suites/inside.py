@@ -53,6 +53,8 @@ class Dissection:
     """The changed code that ran in the forward pass, with the modules in which it did."""
     loading: Collection[Mark] = ()
     elsewhere: Collection[Mark] = ()
+    awaited: bool = False
+    """Stock has been recorded, and after is still to come. `gap` and `elsewhere` are then stock's."""
     unrecorded: bool = False
     """What stock had left on the shelf is gone. Starting it afresh would mend that."""
 

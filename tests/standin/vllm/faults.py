@@ -25,6 +25,8 @@ class Faults:
     """Of the questions; the same ones every time."""
     collapse_after: int = 0
     """Completions that it serves before it collapses."""
+    needs_chat: int = 0
+    """It answers nothing by completions, as some instruct models do."""
     thinking: str = ""
     """The reasoning of every chat reply. It uses up tokens before the answer does."""
     shift: float = 0.0

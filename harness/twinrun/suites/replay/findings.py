@@ -50,6 +50,13 @@ def dissect(stock: Reading, after: Reading) -> Dissection:
     )
 
 
+def awaiting(stock: Reading) -> Dissection:
+    gap = f"{_shown(stock.idle[0])} took no part in the replay" if stock.idle else None
+    return Dissection(
+        not_checked("after did not get that far"), gap, elsewhere=set(stock.elsewhere), awaited=True
+    )
+
+
 def _numerics(stock: Reading, after: Reading) -> Numerics:
     if why := stock.why_not or (None if after.tensors else after.why_not):
         return not_checked(why)

@@ -95,6 +95,8 @@ class Replay:
 
     def dissect(self, before: Sequence[Sample], after: Sequence[Sample]) -> Dissection:
         stock, other = Reading.of(before), Reading.of(after)
+        if stock and stock.recording and other is None:
+            return findings.awaiting(stock)
         if stock is None or other is None:
             return Dissection(not_checked(f"{'after' if stock else 'before'} did not get that far"))
         if not (_is(stock, "before", stock.shelf) and _is(other, "after", stock.shelf)):

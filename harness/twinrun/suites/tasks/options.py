@@ -1,11 +1,15 @@
 """How a task is asked. What is left out is the task's own default."""
 
+import threading
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from twinrun.records.specs import ScoredSpec
 from twinrun.records.values import Text
+
+# lm-eval and `datasets` keep state in their modules, and a worker prepares several runs at once.
+ONE_AT_A_TIME = threading.Lock()
 
 
 class TaskSpec(ScoredSpec):

@@ -1,19 +1,14 @@
 """The plug-in for lm-eval's tasks. It imports lm-eval only when one is used, since that takes seconds."""
 
-import threading
-
 from twinrun.suites.base import Suite
 from twinrun.suites.context import SuiteContext
 from twinrun.suites.plugin import SuitePlugin
-from twinrun.suites.tasks.options import TaskSpec
-
-# lm-eval and `datasets` keep state in their modules, and a worker prepares several runs at once.
-_ONE_AT_A_TIME = threading.Lock()
+from twinrun.suites.tasks.options import ONE_AT_A_TIME, TaskSpec
 
 
 def _build(spec: TaskSpec, context: SuiteContext) -> Suite:
     context.say(f"Preparing the questions of {spec.name}")
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         from twinrun.suites.tasks.suite import TaskSuite
 
         return TaskSuite(spec, context.settings.gsm8k_dir, on_gpus=context.on_gpus)
@@ -22,7 +17,7 @@ def _build(spec: TaskSpec, context: SuiteContext) -> Suite:
 def _check(spec: TaskSpec) -> None:
     if spec.name in PLUGIN.default:
         return
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         from twinrun.suites.tasks import catalog
 
         with catalog.preparing(spec):

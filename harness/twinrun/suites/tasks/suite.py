@@ -27,7 +27,7 @@ from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.client import Client, Reply, RequestFailed
 from twinrun.suites.tasks import catalog, instances
-from twinrun.suites.tasks.options import TaskSpec
+from twinrun.suites.tasks.options import ONE_AT_A_TIME, TaskSpec
 
 _SPARE = "train/"
 # What lm-eval's filters give when they find nothing.
@@ -55,7 +55,7 @@ class _Question:
 
 class TaskSuite:
     def __init__(self, spec: TaskSpec, gsm8k_dir: Path | None, *, on_gpus: bool = False) -> None:
-        self.spec = spec
+        self.spec, self._gsm8k_dir, self._on_gpus = spec, gsm8k_dir, on_gpus
         self._widest = _GPU_CONCURRENCY if on_gpus and "concurrency" not in spec.model_fields_set else 0
         # A task object keeps its sampler and instances on itself, and two arms may be asked at once.
         self._lock = threading.Lock()
@@ -93,6 +93,18 @@ class TaskSuite:
 
     def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
         return collapse.judge(samples, baseline, chat=self.spec.chat)
+
+    def may_be_misphrased(self, failure: Failure) -> bool:
+        """An instruct model may end its answer at once when it is asked by completions."""
+        return failure.diagnosis.signature == "empty" and "chat" not in self.spec.model_fields_set
+
+    def rephrased(self) -> tuple["TaskSuite", str]:
+        with ONE_AT_A_TIME:
+            by_chat = TaskSuite(
+                self.spec.model_copy(update={"chat": True}), self._gsm8k_dir, on_gpus=self._on_gpus
+            )
+        why = "Stock answers nothing by completions"
+        return by_chat, f"{why}, so both arms were asked {self.name} by chat. `--no-chat` forbids that."
 
     def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[collapse.Damage]:
         return collapse.damage(before, after)

@@ -31,7 +31,7 @@ def test_from_the_form_through_progress_and_the_verdict_to_a_lost_answer(browser
         tab.get_by_label("Diff").fill(service.body(LOSES_A_TENTH)["patch"].rstrip("\n"))
         fields = {"Stock image": service.image, "Checkpoint": service.model, "Suites": "gsm8k"}
         for label, value in (fields | {"Server arguments": "--enforce-eager"}).items():
-            tab.get_by_label(label).fill(value)
+            tab.get_by_label(re.compile(f"^{label}(?!')")).fill(value)
         tab.get_by_role("button", name="Start the run").click()
 
         heading = tab.get_by_role("heading", level=1)

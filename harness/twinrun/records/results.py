@@ -161,6 +161,11 @@ class TargetResult(Value):
     """Why an arm that did not fail may still be unsound."""
     notes: list[str] = Field(default_factory=list)
 
+    @property
+    def took_the_short_way(self) -> bool:
+        """Whether it passed with no interval that rules out the margin."""
+        return self.rests_on not in {None, "interval"}
+
 
 class PatchRecord(Value):
     origin: str

@@ -92,7 +92,7 @@ def sentence(run: RunResult) -> str:
 def _said_of(targets: list[TargetResult]) -> str:
     """They have one verdict."""
     verdict = targets[0].verdict
-    if any(target.rests_on == "replay" for target in targets):
+    if any(target.took_the_short_way for target in targets):
         return _BY_THE_REPLAY
     if verdict is Verdict.UNDECIDED and all(target.numerics.finding == "diverged" for target in targets):
         return _DIVERGED

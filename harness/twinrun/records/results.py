@@ -157,6 +157,8 @@ class TargetResult(Value):
     suites: list[SuiteResult] = Field(default_factory=list)
     not_run: list[str] = Field(default_factory=list)
     """The changed functions, and the changed files without any, that are not known to have run."""
+    not_asked: list[str] = Field(default_factory=list)
+    """The kinds of request that this server may take, and that no suite tried."""
     doubts: list[str] = Field(default_factory=list)
     """Why an arm that did not fail may still be unsound."""
     notes: list[str] = Field(default_factory=list)

@@ -104,7 +104,8 @@ def finding(target: TargetResult) -> str:
 def remarks(target: TargetResult) -> list[str]:
     unchecked = target.numerics.finding == "not_checked" and target.numerics != NOT_ASKED
     why_not = [target.numerics.reason] if unchecked else []
-    return [*delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
+    left_out = [f"Not asked: {', '.join(target.not_asked)}."] if target.not_asked else []
+    return [*left_out, *delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
 
 
 def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:

@@ -31,6 +31,9 @@ class Protocol(Value):
     chat: bool | None = None
     thinking: bool | None = None
     max_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=1)
     shots: int | None = Field(None, ge=0)
     fixed_shots: bool | None = None
     long_tokens: int | None = Field(None, ge=16)

@@ -38,6 +38,9 @@ class Shared:
     chat: Annotated[bool | None, option(_SUITES, "Ask by chat, not by completions.")] = None
     thinking: Annotated[bool | None, option(_SUITES, "Set the chat template's thinking.")] = None
     max_tokens: Annotated[int | None, option(_SUITES, "The longest answer.")] = None
+    temperature: Annotated[float | None, option(_SUITES, "Sample the answers at this temperature.")] = None
+    top_p: Annotated[float | None, option(_SUITES, "Sample from this share of the probability.")] = None
+    top_k: Annotated[int | None, option(_SUITES, "Sample from so many tokens.")] = None
     shots: Annotated[int | None, option(_SUITES, "Examples in each prompt.")] = None
     fixed_shots: Annotated[bool | None, option(_SUITES, "The same examples in every prompt.")] = None
     concurrency: Annotated[int | None, option(_SUITES, "Requests at once.")] = None

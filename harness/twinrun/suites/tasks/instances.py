@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from twinrun.errors import BadInput
 from twinrun.suites.client import Client, Reply
 from twinrun.suites.tasks.options import TaskSpec
 
@@ -38,9 +39,12 @@ def settings_for(generation_kwargs: Mapping[str, Any], spec: TaskSpec) -> dict[s
         "temperature": 0,
         "seed": _SEED,
         **given,
+        **spec.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True),
         "max_tokens": spec.max_tokens or (limits[0] if limits else _MAX_TOKENS),
         "stop": [stop for stop in ([until] if isinstance(until, str) else until) if stop],
     }
+    if (spec.top_p or spec.top_k) and not settings["temperature"]:
+        raise BadInput(f"At temperature 0, top_p and top_k change nothing. Give {spec.name} a temperature.")
     if spec.thinking is not None:
         # Templates name the switch in one of two ways, and ignore the other.
         switches = {"enable_thinking": spec.thinking, "thinking": spec.thinking}

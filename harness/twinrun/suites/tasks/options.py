@@ -29,6 +29,12 @@ class TaskSpec(ScoredSpec):
     """Sets `enable_thinking` and `thinking` in the chat template. It needs `chat`."""
     max_tokens: int | None = Field(None, ge=1)
     """For reasoning and answer together. Left out, it is the task's, or else 256."""
+    temperature: float | None = Field(None, ge=0, le=2)
+    """Left out, it is the task's, or else 0. The arms get the same seeds, and each pass gets new ones."""
+    top_p: float | None = Field(None, gt=0, le=1)
+    """Sample only from the likeliest tokens that make up this share. It needs a temperature above 0."""
+    top_k: int | None = Field(None, ge=1)
+    """Sample only from so many tokens. It needs a temperature above 0."""
     shots: int | None = Field(None, ge=0)
     """Examples in each prompt. Left out, the task decides."""
     fixed_shots: bool = False

@@ -299,7 +299,8 @@ class TaskSuite:
         }
         if self._first.generates:
             settings = instances.settings_for(self._first.requests[0].args[1], self.spec)
-            protocol |= {key: settings[key] for key in ("max_tokens", "temperature", "stop")}
+            shown = ("max_tokens", "temperature", "top_p", "top_k", "stop")
+            protocol |= {key: settings[key] for key in shown if key in settings}
             protocol["thinking"] = self.spec.thinking
         return protocol
 

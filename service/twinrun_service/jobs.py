@@ -16,7 +16,7 @@ from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.records.results import Problem, Role, RunResult
 from twinrun.runs.events import Events, Listener, RunEnded, TargetEnded
-from twinrun.runs.plan import Plan, make_plan
+from twinrun.runs.plan import Plan, make_plan, pinned
 from twinrun.runs.preparation import Prepared, Unprepared
 from twinrun.runs.request import Request
 from twinrun.runs.runner import Runner, not_run
@@ -58,6 +58,7 @@ def execute_order(
 def _execute(order: Order, settings: Settings, reporter: Reporter) -> RunResult:
     request, settings = order.request, settings.with_options(**order.rule.model_dump())
     workplace = workplace_for(settings, new_id(), reporter.heed)
+    request = request if request.pull else pinned(request, workplace)
     plan = make_plan(request, workplace)
     run = describe(workplace.run_id, request, plan, settings)
     with (
@@ -156,7 +157,7 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
         gsm8k_dir=settings.gsm8k_dir,
         github_url=settings.github_url,
         commit_image=settings.commit_image,
-        github_token=_revealed(settings.github_token),
+        github_token=settings.github_credentials,
         endpoint_api_key=_revealed(settings.endpoint_api_key),
         whisper=settings.whisper,
         heed=heed,

@@ -15,6 +15,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text, typed_path
+from twinrun.github.api import App, Credentials
 from twinrun.records.documents import MAX_DEPTH, explain
 from twinrun.runs.nodes import LOCAL, Node, Nodes
 from twinrun.runtimes import registry
@@ -81,6 +82,8 @@ class Settings(BaseSettings):
     short_way: bool = True
     github_url: str = "https://api.github.com"
     github_token: SecretStr | None = None
+    github_app_id: str | None = None
+    github_app_key: SecretStr | None = None
     commit_image: str | None = None
     side_by_side: bool = True
     reuse_days: Days = 30
@@ -106,6 +109,13 @@ class Settings(BaseSettings):
         if self.runtime != registry.DEFAULT:
             return [LOCAL]
         return [node for provider in self.providers() for node in provider.settings.nodes]
+
+    @property
+    def github_credentials(self) -> Credentials:
+        """An App outranks a token. Half of one is among the faults that the service checks for."""
+        if self.github_app_id and self.github_app_key:
+            return App(self.github_app_id, self.github_app_key.get_secret_value())
+        return self.github_token.get_secret_value() if self.github_token else None
 
     def providers(self, runtime: str | None = None) -> Sequence[AnyProvider]:
         """One for each node of that runtime, or of the chosen one."""

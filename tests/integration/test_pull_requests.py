@@ -59,7 +59,7 @@ def github():
 def test_the_diff_is_that_of_the_pinned_head(github, reference):
     pull = fetch_pull_request(reference, api_url=github.url, token="secret\n")
     assert pull == PullRequest(NAME, PULL["html_url"], PULL["title"], HEAD, MERGE_BASE, DIFF)
-    assert {request["Authorization"] for request in github.requests} == {"Bearer secret"}
+    assert {request["Authorization"] for request in github.requests} == {"token secret"}
     assert github.requests[-1]["Accept"] == "application/vnd.github.diff"
 
 

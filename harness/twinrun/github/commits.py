@@ -4,7 +4,6 @@ import itertools
 import re
 from urllib.parse import quote
 
-import httpx2
 from pydantic import AliasPath, BaseModel, Field
 
 from twinrun.errors import BadInput, Unreachable
@@ -13,7 +12,7 @@ from twinrun.github import api
 MAX_COMMITS = 5000
 _PAGE = 100
 # GitHub lists no more of a commit's files than this at once.
-_FILES_LISTED = 300
+FILES_LISTED = 300
 _MOST_WALKED = 20
 # vLLM's CI builds nothing for a commit that changes only these.
 _DOCS = re.compile(r"docs/.*|.*\.md|mkdocs\.ya?ml")
@@ -41,7 +40,7 @@ class _Changes(_Commit):
     @property
     def docs_alone(self) -> bool:
         names = [name for file in self.files for name in (file.filename, file.previous_filename) if name]
-        return 0 < len(self.files) < _FILES_LISTED and all(map(_DOCS.fullmatch, names))
+        return 0 < len(self.files) < FILES_LISTED and all(map(_DOCS.fullmatch, names))
 
 
 class _Page(BaseModel):
@@ -51,7 +50,7 @@ class _Page(BaseModel):
     commits: list[_Commit]
 
 
-def commits_between(repository: str, span: str, *, api_url: str, token: str | None) -> list[str]:
+def commits_between(repository: str, span: str, *, api_url: str, token: api.Credentials) -> list[str]:
     """`span` is `GOOD..BAD`. Both ends are included, the oldest first, and merged branches are left out."""
     if not _REPOSITORY.fullmatch(repository):
         raise BadInput(f"{repository!r} is not a repository. Write it as OWNER/REPO.")
@@ -73,7 +72,7 @@ def commits_between(repository: str, span: str, *, api_url: str, token: str | No
     )
 
 
-def built_commit(client: httpx2.Client, repository: str, commit: str) -> str:
+def built_commit(client: api.Client, repository: str, commit: str) -> str:
     """This commit, or if vLLM's CI skipped it as docs alone, the last one before it that has an image."""
     for _ in range(_MOST_WALKED if repository.lower() == api.VLLM else 0):
         try:
@@ -87,7 +86,7 @@ def built_commit(client: httpx2.Client, repository: str, commit: str) -> str:
     return commit
 
 
-def _with_built_ends(client: httpx2.Client, repository: str, line: list[str]) -> list[str]:
+def _with_built_ends(client: api.Client, repository: str, line: list[str]) -> list[str]:
     """A bisection can pass over any commit that has no image, except its ends."""
     good, bad = (built_commit(client, repository, commit) for commit in (line[0], line[-1]))
     if bad not in line[1:]:

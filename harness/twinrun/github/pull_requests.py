@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import AliasPath, BaseModel, Field
 
 from twinrun.errors import BadInput, Unreachable
-from twinrun.github import api
-from twinrun.github.commits import built_commit
+from twinrun.github import api, gitea
+from twinrun.github.commits import FILES_LISTED, built_commit
 
 # vLLM's CI pushes one image for each commit on main, and they expire after some days.
 VLLM_COMMIT_IMAGE = "public.ecr.aws/q9t5s3a7/vllm-ci-postmerge-repo:{commit}"
@@ -20,7 +20,7 @@ CI_NOTE = (
 _CI_IMAGE = re.compile(r"vllm-ci-(postmerge|test)-repo[:@]")
 _REPOSITORY = r"(?P<repository>\w[\w-]*/(?!\.+[/#])[\w.-]+)"
 _NUMBER = r"(?P<number>[1-9]\d{0,9})"
-_SHORT = re.compile(rf"{_REPOSITORY}#{_NUMBER}", re.ASCII)
+_SHORT = re.compile(rf"{_REPOSITORY}#{_NUMBER}(@(?P<commit>[0-9a-f]{{40}}))?", re.ASCII)
 _LINK = re.compile(rf"https?://(?P<host>[^/]+)/{_REPOSITORY}/pull/{_NUMBER}([/?#.].*)?", re.ASCII)
 
 
@@ -37,6 +37,10 @@ class PullRequest:
     built_base: str | None = None
     """Where the merge base changed docs alone, the last commit before it that has an image."""
 
+    @property
+    def pinned(self) -> str:
+        return f"{self.reference}@{self.head}"
+
 
 class _Pull(BaseModel):
     html_url: str
@@ -46,25 +50,42 @@ class _Pull(BaseModel):
     changed_files: int | None = None
     additions: int = 0
     deletions: int = 0
+    merge_base: api.Commit | None = None
+    """Only Gitea has it."""
+
+
+class _File(BaseModel):
+    additions: int
+    deletions: int
 
 
 class _Comparison(BaseModel):
     merge_base: api.Commit = Field(validation_alias=AliasPath("merge_base_commit", "sha"))
+    files: list[_File] = []
 
 
-def fetch_pull_request(reference: str, *, api_url: str, token: str | None) -> PullRequest:
-    """`reference` is `OWNER/REPO#N` or the pull request's address."""
+def fetch_pull_request(reference: str, *, api_url: str, token: api.Credentials) -> PullRequest:
+    """`reference` is `OWNER/REPO#N`, the same with `@COMMIT`, or the pull request's address."""
     with api.connect(api_url, token) as client:
-        repository, number = _parse(reference.strip(), client.base_url.host)
+        repository, number, commit = parse_reference(reference, client.base_url.host)
         name = f"{repository}#{number}"
         pull = api.read(client, f"repos/{repository}/pulls/{number}", name, _Pull)
-        compare = f"repos/{repository}/compare"
-        # The second page has the merge base without the patch of every file.
-        path = f"{compare}/{pull.base}...{pull.head}?per_page=1&page=2"
-        merge_base = api.read(client, path, name, _Comparison).merge_base
-        built = built_commit(client, repository, merge_base)
-        # The pull request's own diff would follow a push that came after the first request.
-        data = api.get(client, f"{compare}/{merge_base}...{pull.head}", name, "application/vnd.github.diff")
+        if merge_base := pull.merge_base:
+            built, data = (
+                merge_base,
+                gitea.diff_at(client, repository, number, pull.head, commit or pull.head),
+            )
+        else:
+            compare = f"repos/{repository}/compare"
+            if commit and commit != pull.head:
+                pull = _as_it_was(client, compare, pull, commit, name)
+            # The second page has the merge base without the patch of every file.
+            path = f"{compare}/{pull.base}...{pull.head}?per_page=1&page=2"
+            merge_base = api.read(client, path, name, _Comparison).merge_base
+            built = built_commit(client, repository, merge_base)
+            # The pull request's own diff would follow a push that came after the first request.
+            path = f"{compare}/{merge_base}...{pull.head}"
+            data = api.get(client, path, name, "application/vnd.github.diff")
     try:
         diff = data.decode()
     except UnicodeDecodeError as error:
@@ -96,16 +117,28 @@ def image_of(repository: str, commit: str, template: str | None) -> str:
     return (template or VLLM_COMMIT_IMAGE).replace("{commit}", commit)
 
 
-def _parse(reference: str, api_host: str) -> tuple[str, str]:
-    match = _SHORT.fullmatch(reference) or _LINK.fullmatch(reference)
+def parse_reference(reference: str, api_host: str) -> tuple[str, str, str | None]:
+    """The repository, the number, and the commit if one is named."""
+    match = _SHORT.fullmatch(reference := reference.strip()) or _LINK.fullmatch(reference)
     if match is None:
         raise BadInput(
-            f"{reference!r} is not a pull request. Write it as OWNER/REPO#N, such as {api.VLLM}#123."
+            f"{reference!r} is not a pull request. Write it as OWNER/REPO#N, such as {api.VLLM}#123, "
+            "or with a commit's full hash as OWNER/REPO#N@COMMIT."
         )
     host = match.groupdict().get("host", api_host).lower().removeprefix("www.").partition(":")[0]
     if api_host not in (host, f"api.{host}"):
         raise BadInput(f"{reference} is on {host}, but twinrun asks {api_host}. Set TWINRUN_GITHUB_URL.")
-    return match["repository"], match["number"]
+    return match["repository"], match["number"], match.groupdict().get("commit")
+
+
+def _as_it_was(client: api.Client, compare: str, pull: _Pull, commit: str, name: str) -> _Pull:
+    """The pull request's own counts are those of its head."""
+    path = f"{compare}/{pull.base}...{commit}?per_page=1"
+    files = api.read(client, path, f"{name}@{commit}", _Comparison).files
+    if len(files) >= FILES_LISTED:
+        raise BadInput(f"GitHub does not list all the files of {name} at {commit}. {api.BY_HAND}")
+    lines = {key: sum(getattr(file, key) for file in files) for key in ("additions", "deletions")}
+    return pull.model_copy(update={"head": commit, "changed_files": len(files), **lines})
 
 
 def _require_whole(diff: str, pull: _Pull, name: str) -> None:

@@ -103,7 +103,7 @@ class Request(Value):
         """The command line that asks for the same under these settings, less any secret."""
         words = ["twinrun", "run", *filter(None, [self.fix])]
         for name in ("image", "patch", "pr", "name", "model", "revision", *HARDWARE):
-            words += _flag(name, getattr(self, name))
+            words += _flag(name, self.pull.pinned if name == "pr" and self.pull else getattr(self, name))
         words += _flag("patch", [file.name for file in self.patch_files])
         words += [
             *_flag("target", self.targets),

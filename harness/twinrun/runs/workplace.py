@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from twinrun.github.api import Credentials
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import NoiseFloor, Role
 from twinrun.runs.journal import Entry
@@ -24,7 +25,7 @@ class Workplace:
     gsm8k_dir: Path | None
     github_url: str
     commit_image: str | None
-    github_token: str | None = field(repr=False)
+    github_token: Credentials = field(repr=False)
     endpoint_api_key: str | None = field(repr=False)
     whisper: str | None = None
     heed: Callable[[], None] = lambda: None

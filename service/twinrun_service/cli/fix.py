@@ -99,8 +99,7 @@ def new(
         raise BadInput("Give either `--patch` or `--pr`.")
     if pr:
         settings = load_settings()
-        token = settings.github_token.get_secret_value() if settings.github_token else None
-        pull = fetch_pull_request(pr, api_url=settings.github_url, token=token)
+        pull = fetch_pull_request(pr, api_url=settings.github_url, token=settings.github_credentials)
         draft = draft_from_pull_request(pull, image or commit_image(pull, settings.commit_image))
     elif image:
         draft = draft_from_files(patch or [], image)

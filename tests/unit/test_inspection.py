@@ -11,6 +11,7 @@ from twinrun.errors import BadInput
 
 FP8, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16
 DOWN, QUERY = "model.layers.1.mlp.down_proj", "model.layers.1.self_attn.q_proj"
+KEY = "model.layers.1.self_attn.k_proj"
 EXPERTS = "model.layers.2.mlp.experts"
 FP4 = {"num_bits": 4, "type": "float", "group_size": 16}
 MODELOPT = ("weight", "weight_scale", "weight_scale_2", "input_scale")
@@ -62,6 +63,11 @@ class Checkpoint:
 
     def inspect(self, **options):
         return inspect_checkpoint(self.save(), **options)
+
+    def warned(self):
+        found = self.inspect()
+        assert found.problems == []
+        return [f"{warning.tensor}: {warning.message}" for warning in found.warnings]
 
     def blamed(self, **options):
         return [problem.tensor for problem in self.inspect(**options).problems]
@@ -230,12 +236,14 @@ def test_modelopt_mixed_precision(modelopt):
     del modelopt.tensors[f"{QUERY}.input_scale"]
     listed = {name.rpartition(".")[0]: "NVFP4" for name in modelopt.tensors if name.endswith("scale_2")}
     listed = {n: a for n, a in listed.items() if EXPERTS not in n} | {EXPERTS: "NVFP4"}
-    listed |= {DOWN: "FP8", QUERY: "W4A16_NVFP4"}
+    listed |= {DOWN: "FP8", QUERY: "W4A16_NVFP4", KEY: "W4A16_NVFP4"}
     layers = {name: {"quant_algo": algorithm} for name, algorithm in listed.items()}
     modelopt.scheme |= {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
     assert modelopt.inspect().model_dump() == {"format": "modelopt-mixed", "problems": [], "warnings": []}
     modelopt.quantized(DOWN)
     assert modelopt.blamed() == [f"{DOWN}.weight"]
+    layers[KEY]["quant_algo"] = "NVFP4"
+    assert "model.layers.1.self_attn.qkv_proj" in modelopt.blamed()
 
 
 @pytest.mark.parametrize(("values", "scales"), [((3, 128, 32), (3, 128, 4)), ((3, 32, 128), (3, 4, 128))])
@@ -363,3 +371,101 @@ def test_bad_arguments(tmp_path):
         inspect_checkpoint(tmp_path / "absent")
     with pytest.raises(BadInput, match="1 or more"):
         inspect_checkpoint(tmp_path, tensor_parallel=0)
+
+
+@pytest.mark.parametrize("quantized", [True, False])
+@pytest.mark.parametrize(
+    "start", ["model.language_model.language_model.", "_orig_mod.model.", "model._fsdp_wrapped_module."]
+)
+def test_names_that_no_loader_matches_are_one_problem(either, start, quantized):
+    if not quantized:
+        either.remove("_proj")
+        either.scheme = None
+    either.tensors = {name.replace("model.", start): tensor for name, tensor in either.tensors.items()}
+    assert "vLLM cannot load it. Likewise" in only_problem(either.save())
+
+
+def test_a_name_that_some_loader_may_match_is_a_warning_and_an_encoders_own_wrapper_is_nothing(either):
+    either.plain("model.vision_tower.vision_tower.blocks.0.fc")
+    assert either.warned() == []
+    either.tensors[f"{DOWN}.input_quantizer._amax"] = np.ones(1, np.float32)
+    assert ["quantizer's own state" in warning for warning in either.warned()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("plain", "other", "module"),
+    [
+        ("self_attn.v_proj", "self_attn.q_proj", "self_attn.qkv_proj"),
+        ("mlp.gate_proj", "mlp.up_proj", "mlp.gate_up_proj"),
+        ("self_attn.kv_a_proj_with_mqa", "self_attn.q_a_proj", "self_attn.fused_qkv_a_proj"),
+        ("linear_attn.in_proj_z", "linear_attn.in_proj_qkv", "linear_attn.in_proj_qkvz"),
+    ],
+)
+def test_the_parts_of_a_fused_layer_need_one_precision(either, plain, other, module):
+    plain, other, module = (f"model.layers.0.{name}" for name in (plain, other, module))
+    either.plain(plain)
+    either.quantized(other)
+    either.scheme["ignore"].append(plain)
+    assert either.blamed() == [module]
+    either.plain(other)
+    either.scheme["ignore"].append(other)
+    assert either.warned() == []
+
+
+def test_one_expert_cannot_be_left_out_of_its_block(either):
+    either.plain(f"{EXPERTS}.1.down_proj")
+    either.scheme["ignore"].append(f"{EXPERTS}.1.down_proj")
+    assert "experts.1.down_proj is not quantized" in only_problem(either.save())
+
+
+@pytest.mark.parametrize("layer", ["linear_attn.in_proj_qkvz", "mixer.in_proj", "self_attn.kv_b_proj"])
+def test_a_projection_that_is_plain_in_every_block_must_be_excluded_by_its_own_name(either, layer):
+    either.plain(f"model.layers.1.{layer}")
+    either.scheme["ignore"].append(f"model.layers.1.{layer}_old")
+    assert either.blamed() == [f"model.layers.1.{layer}.weight"]
+
+
+def test_the_scales_of_a_declared_kv_cache(either):
+    either.scheme["kv_cache_scheme"] = {"num_bits": 8, "type": "float", "dynamic": True}
+    assert either.warned() == []
+    either.scheme["kv_cache_scheme"]["dynamic"] = False
+    assert ["vLLM uses 1.0" in warning for warning in either.warned()] == [True]
+    either.tensors[f"{KEY}.k_scale"] = np.array(0.02, np.float32)
+    assert either.warned() == []
+    either.quantized("model.layers.0.self_attn.k_proj")
+    (warning,) = either.warned()
+    assert warning.startswith("model.layers.0.self_attn.k_proj")
+
+
+@pytest.mark.parametrize("value", [0, np.nan, -1, np.inf])
+def test_a_bad_kv_scale_is_a_problem_where_vllm_will_read_it(modelopt, value):
+    modelopt.tensors[f"{KEY}.k_scale"] = np.array(value, BF16)
+    modelopt.scheme["kv_cache_quant_algo"] = "none"
+    assert len(modelopt.warned()) == 1
+    modelopt.scheme["kv_cache_quant_algo"] = "FP8"
+    assert modelopt.blamed() == [f"{KEY}.k_scale"]
+
+
+@pytest.mark.parametrize("head", ["model.layers.3.enorm.weight", "mtp.norm.weight"])
+def test_a_draft_head_that_is_declared_must_be_stored(either, head):
+    either.config["text_config"] = {"mtp_num_hidden_layers": 1}
+    either.plain("visual.blocks.26.attn.qkv")
+    assert ["declares a draft (MTP) layer" in warning for warning in either.warned()] == [True]
+    either.tensors[head] = np.ones(128, BF16)
+    assert either.warned() == []
+
+
+@pytest.mark.parametrize("layer", ["mtp.fc", "mtp.layers.0.mlp.experts.0.up_proj", "model.layers.3.a.o_proj"])
+def test_a_plain_draft_head_must_be_excluded(either, layer):
+    either.plain(layer)
+    assert ["Speculative decoding then fails" in warning for warning in either.warned()] == [True]
+    either.scheme["ignore"].append(layer)
+    assert either.warned() == []
+
+
+def test_weights_alone_under_the_label_for_weights_and_activations(modelopt):
+    modelopt.remove("input_")
+    modelopt.scheme["config_groups"] = {"a": {"targets": ["Linear"], "weights": FP4}}
+    assert ["0.25.1" in warning for warning in modelopt.warned()] == [True]
+    modelopt.scheme["quant_algo"] = "W4A16_NVFP4"
+    assert modelopt.warned() == []

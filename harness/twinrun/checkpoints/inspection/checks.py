@@ -4,9 +4,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from twinrun.checkpoints.inspection.coverage import check_index, check_quantized, check_unquantized
+from twinrun.checkpoints.inspection.coverage import (
+    check_fused,
+    check_index,
+    check_quantized,
+    check_unquantized,
+)
 from twinrun.checkpoints.inspection.findings import Findings, Inspection
+from twinrun.checkpoints.inspection.kv_cache import check_kv_scales_present, kv_scales
 from twinrun.checkpoints.inspection.layers import check_experts, check_present, check_shapes, group_layers
+from twinrun.checkpoints.inspection.loading import check_draft_head, check_names
 from twinrun.checkpoints.inspection.parallel import check_parallel
 from twinrun.checkpoints.inspection.scales import ReadScales, check_scales, read_scales
 from twinrun.checkpoints.inspection.schemes import COMPRESSED_TENSORS, MODELOPT, Scheme, read_scheme
@@ -33,6 +40,7 @@ def inspect_checkpoint(
         shards = read_shards(folder, findings)
         if shards.whole and not shards.tensors:
             return _without_safetensors(folder, scheme, findings)
+        check_names(shards.tensors, findings)
         if scheme is None or isinstance(scheme, str):
             return _of_another_format(scheme, shards, findings)
         _check_nvfp4(
@@ -62,13 +70,17 @@ def _check_nvfp4(
             check_present(layer, scheme, findings)
         check_experts(layers, findings)
         check_index(shards, config, findings)
+        check_draft_head(shards.tensors, config, findings)
+        if scheme.kv_cache:
+            check_kv_scales_present(shards.tensors, config, findings)
     for layer in quantized:
         check_shapes(layer, scheme, findings)
-    check_scales(quantized, scheme, findings, read)
+    check_scales(quantized, scheme, findings, read, kv_scales(shards.tensors))
     check_quantized(quantized, scheme, findings)
     check_unquantized(
         [each for each in layers if not each.is_nvfp4(scheme)], quantized, scheme, config, findings
     )
+    check_fused(layers, scheme, config, findings)
     if ranks > 1:
         check_parallel(quantized, config, ranks, expert_parallel, findings)
 

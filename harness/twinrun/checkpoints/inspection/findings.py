@@ -31,10 +31,15 @@ def _printable(text: str) -> str:
 class Findings:
     def __init__(self) -> None:
         self._problems: list[Finding] = []
+        self._blamed: set[str] = set()
         self._warned: defaultdict[str, list[str]] = defaultdict(list)
 
     def problem(self, tensor: str, message: str) -> None:
         self._problems.append(_finding(tensor, message))
+        self._blamed.add(tensor)
+
+    def blames(self, tensor: str) -> bool:
+        return tensor in self._blamed
 
     def warn(self, tensor: str, message: str) -> None:
         self._warned[message].append(tensor)

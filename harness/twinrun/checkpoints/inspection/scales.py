@@ -44,13 +44,25 @@ def read_scales(whole: Sequence[Tensor], tallied: Sequence[Tensor]) -> ScaleValu
     )
 
 
-def check_scales(layers: Sequence[Layer], scheme: Scheme, findings: Findings, read: ReadScales) -> None:
+def check_scales(
+    layers: Sequence[Layer],
+    scheme: Scheme,
+    findings: Findings,
+    read: ReadScales,
+    of_the_cache: Sequence[Tensor] = (),
+) -> None:
     single = [tensor for layer in layers for tensor in (layer.input_scale, layer.global_scale) if tensor]
+    single += of_the_cache
     blocks = [layer.block_scales for layer in layers if layer.block_scales]
     whole, tallies = read(
         [tensor for tensor in single if tensor.dtype in _TYPES and 0 < tensor.size <= _MAX_GLOBAL_SIZE],
         [tensor for tensor in blocks if tensor.dtype == "F8_E4M3" or tensor.dtype in _TYPES],
     )
+    for tensor in of_the_cache:
+        # Unless the checkpoint declares such a cache, only --kv-cache-dtype makes vLLM read them.
+        _check_global(
+            tensor, whole, findings, certain=scheme.kv_cache and not names.in_side_model(tensor.name)
+        )
     fused: defaultdict[str, dict[float, str]] = defaultdict(dict)
     for layer in layers:
         if layer.block_scales and layer.block_scales.name in tallies:
@@ -68,7 +80,9 @@ def check_scales(layers: Sequence[Layer], scheme: Scheme, findings: Findings, re
             findings.warn(others[0], message)
 
 
-def _check_global(tensor: Tensor, whole: Mapping[str, bytes], findings: Findings) -> float | None:
+def _check_global(
+    tensor: Tensor, whole: Mapping[str, bytes], findings: Findings, *, certain: bool = True
+) -> float | None:
     """Its largest value, when all are sound."""
     if tensor.name not in whole:
         return None
@@ -79,7 +93,7 @@ def _check_global(tensor: Tensor, whole: Mapping[str, bytes], findings: Findings
     value = values[wrong[0]]
     what = "NaN" if np.isnan(value) else "zero" if value == 0 else f"{value:g}"
     where = f" at index {wrong[0]}" if values.size > 1 else ""
-    findings.problem(tensor.name, f"Is {what}{where}, but a scale is finite and above zero.")
+    findings.add(tensor.name, f"Is {what}{where}, but a scale is finite and above zero.", certain=certain)
     return None
 
 

@@ -46,6 +46,8 @@ class Scheme(Protocol):
     format: str
     roles: Roles
     group_size: int
+    kv_cache: bool
+    """Whether it declares a KV cache that is quantized with stored scales."""
 
     def precision(self, layer: str) -> Precision:
         """Leaving exclusions aside."""
@@ -82,6 +84,17 @@ class _Settings(_Entry):
     exclude_modules: list[str] | None = None
     config_groups: dict[str, _Group | list[str]] | None = None
     quantized_layers: dict[str, _Entry] | None = None
+    kv_cache_quant_algo: Any = None
+    kv_cache_scheme: Any = None
+
+    @property
+    def kv_cache(self) -> bool:
+        scheme = self.kv_cache_scheme or self.kv_cache_quant_algo
+        return not scheme.get("dynamic") if isinstance(scheme, dict) else str(scheme).lower() != "none"
+
+    @property
+    def weights_only(self) -> bool:
+        return bool(self.groups) and not any(group.input_activations for group in self.groups)
 
     @property
     def groups(self) -> list[_Group]:
@@ -96,8 +109,8 @@ class _ModelOpt:
         self.format = "modelopt-mixed" if algorithm == "MIXED_PRECISION" else "modelopt-nvfp4"
         self.group_size = settings.group_size or 16
         self._default = Precision.UNLISTED if algorithm == "MIXED_PRECISION" else _precision_of(algorithm)
-        weights_only = settings.groups and not any(group.input_activations for group in settings.groups)
-        if weights_only and self._default is Precision.W4A4:
+        self.kv_cache = settings.kv_cache
+        if settings.weights_only and self._default is Precision.W4A4:
             self._default = Precision.W4A16
         listed = settings.quantized_layers if algorithm == "MIXED_PRECISION" else None
         self._listed = {name: _precision_of(entry.quant_algo) for name, entry in (listed or {}).items()}
@@ -135,6 +148,7 @@ class _CompressedTensors:
         self._groups = [(_Names(g.targets or []), _precision_in(g, settings.format)) for g in settings.groups]
         mixed = any(precision is Precision.OTHER for _, precision in self._groups)
         self.format = "compressed-tensors-mixed" if mixed else "compressed-tensors-nvfp4"
+        self.kv_cache = settings.kv_cache
         self._ignored = _Names(settings.ignore or [])
 
     def precision(self, layer: str) -> Precision:
@@ -212,6 +226,12 @@ def _modelopt(
         return f"modelopt {algorithm.lower()}".strip()
     if origin == _LEGACY and algorithm != "NVFP4":
         findings.problem(origin, f"vLLM takes {algorithm} only from `quantization_config` in config.json.")
+    if algorithm == "NVFP4" and settings.weights_only:
+        findings.warn(
+            origin,
+            "Is labelled NVFP4, but quantizes only weights. vLLM 0.29.0 notices, but releases such as 0.25.1 "
+            "use input scales that were never stored, and serve garbage. The label for this is W4A16_NVFP4.",
+        )
     if nested is not None and algorithm != "MIXED_PRECISION":
         for key in ("group_size", "kv_cache_quant_algo", "exclude_modules"):
             if key not in nested:

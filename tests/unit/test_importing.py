@@ -259,3 +259,26 @@ def test_every_key_changes_the_target_or_is_listed(shape, data):
         name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)[1:]
         listed = any(f"{name}.".startswith(f"{key}.") for key in (*reasons(result), *reasons(second)))
         assert listed or second.target != result.target, name
+
+
+@pytest.mark.parametrize(
+    ("document", "file", "says"),
+    [
+        ({"model_name": "m", "server_args": "-tp 2", "metric_threshold": 0.5}, "a.yaml", "metric_threshold"),
+        ({"model_name": "m", "num_questions": 9, "depths": [1, 2]}, "a.yaml", "depths"),
+        (GSM8K | {"dataset": "gpqa"}, "a.yaml", "`dataset` is gpqa"),
+        (GSM8K, "vllm/tests/evals/mmmu/configs/a.yaml", "tests of mmmu"),
+    ],
+)
+def test_another_benchmark_is_not_turned_into_gsm8k(document, file, says):
+    result = import_text(yaml.safe_dump(document), file)
+    assert result.target is None
+    assert says in reasons(result)[None]
+    assert "not a GSM8K test" in reasons(result)[None]
+
+
+@pytest.mark.parametrize("document", [GSM8K | {"new_key": 1}, {"model_name": "m", "server_args": "-tp 2"}])
+def test_where_gsm8k_is_a_guess_the_import_says_so(document):
+    assert "GSM8K stands in its place" in reasons(imported(document))["the benchmark"]
+    known = import_text(yaml.safe_dump(document), "tests/evals/gsm8k/configs/a.yaml")
+    assert (known.target.suites[0].name, "the benchmark" in reasons(known)) == ("gsm8k", False)

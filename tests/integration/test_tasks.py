@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
@@ -341,3 +342,21 @@ def test_a_task_that_cannot_be_compared_is_refused(build, task_file, config, sai
 def test_importing_the_suites_does_not_import_lm_eval():
     check = "import sys, twinrun.suites; assert not {'lm_eval', 'scipy', 'datasets'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "modules", "extra"),
+    [("minerva_math500", ["antlr4", "sympy", "math_verify"], "math"), ("ifeval", ["langdetect"], "ifeval")],
+)
+def test_a_task_that_lacks_a_package_names_the_extra(monkeypatch, task, modules, extra):
+    for module in modules:
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(BadInput, match=rf"{task} needs the module .* `pip install 'twinrun\[{extra}\]'`"):
+        require_suite(SuiteSpec(name=task))
+
+
+def test_the_extras_that_errors_name_are_offered():
+    from twinrun.suites.tasks.catalog import EXTRAS
+
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert all(project["optional-dependencies"][extra] == [f"lm-eval[{extra}]"] for extra in EXTRAS)

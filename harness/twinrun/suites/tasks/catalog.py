@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ import numpy as np
 from lm_eval.api.samplers import FirstNSampler
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from twinrun.errors import BadInput, TwinrunError, Unreachable
 from twinrun.files.text import typed_path
@@ -35,6 +38,8 @@ _GSM8K_FILE = _SHIPPED / "gsm8k" / "gsm8k.yaml"
 # The `lm_eval` command's defaults.
 _RANDOM_SEED, _NUMPY_SEED, _FEWSHOT_SEED = 0, 1234, 1234
 _GLOBAL_SEEDS = threading.Lock()
+# Those of lm-eval's extras that twinrun offers under the same names.
+EXTRAS = ("ifeval", "longbench", "math", "multilingual", "ruler")
 
 # lm-eval compiles a template anew for every shot of every question, which is most of a task's start.
 lm_eval.utils.env.from_string = functools.lru_cache(maxsize=256)(lm_eval.utils.env.from_string)
@@ -72,6 +77,8 @@ def preparing(spec: TaskSpec) -> Iterator[None]:
                 "Set HF_TOKEN if it is gated, or give a task file that names local data files."
             ) from error
         except Exception as error:
+            if missing := _missing_package(error):
+                raise BadInput(f"The task {spec.name} needs {missing}.") from error
             raise BadInput(f"lm-eval cannot prepare the task {spec.name}: {_brief(error)}.") from error
         finally:
             random.setstate(states[0])
@@ -192,6 +199,26 @@ def _adapt(task: Any, spec: TaskSpec) -> None:
     if spec.fixed_shots and shots:
         task.sampler = FirstNSampler(pool)
     task.set_fewshot_seed(seed=_FEWSHOT_SEED)
+
+
+def _missing_package(error: BaseException | None) -> str | None:
+    """Which one, and how to get it. A task may raise an error of its own in place of the import's."""
+    while error and not (isinstance(error, ImportError) and error.name):
+        error = error.__cause__ or error.__context__
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return None
+    module = error.name.partition(".")[0]
+    extras = [
+        extra
+        for extra in metadata.metadata("lm_eval").get_all("Provides-Extra", [])
+        for needed in map(Requirement, metadata.requires("lm_eval") or [])
+        if f"{canonicalize_name(needed.name)}-".startswith(f"{canonicalize_name(module)}-")
+        if needed.marker and needed.marker.evaluate({"extra": extra})
+    ]
+    offered = [f"twinrun[{extra}]" for extra in extras if extra in EXTRAS]
+    ways = [f"`pip install '{name}'`" for name in offered or [f"lm-eval[{extra}]" for extra in extras]]
+    advice = f"Run {' or '.join(ways)}" if ways else "Install the package that has it"
+    return f"the module {module}. {advice}"
 
 
 def _brief(error: Exception) -> str:

@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twinrun.diagnosis import diagnose, server_facts
-from twinrun.diagnosis.signatures import signatures
-from twinrun.records.failures import START_TIMEOUT
+from twinrun.diagnosis.signatures import risk_of, signatures
+from twinrun.records.failures import NEVER_READY, START_TIMEOUT
+from twinrun.records.results import ArmResult, Arms, Attempt
+from twinrun.runs.cautions import warning_notes
+from twinrun.runs.endings import why_it_ended
 
 BUG = "TypeError: 'NoneType' object is not callable"
 DISK = "OSError: [Errno 28] No space left on device"
@@ -70,6 +73,10 @@ EXAMPLES = {
     "host-out-of-memory": "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate",
     "context-length": "ValueError: max_model_len (9) is greater than the derived max_model_len (8)",
     "parallel-size": "ValueError: attention heads (9) must be divisible by tensor parallel size (2).",
+    "expert-padding": "ValueError: MXFP8 MoE requires hidden_size divisible by 32, got 48.",
+    "no-architecture": "RuntimeError: No supported CUDA architectures found for major versions [10, 11].",
+    "missing-draft-head": "ValueError: MTP speculative decoding layer 9 weights are missing from checkpoint.",
+    "stray-names": "ValueError: There is no module or parameter named '_orig_mod' in LlamaForCausalLM.",
     "no-backend": "NotImplementedError: No NvFp4 MoE backend supports the deployment configuration.",
     "bad-argument": "vllm serve: error: argument --dtype: invalid choice: 'fp3'",
     "model-not-found": "ValueError: Invalid repository ID or local directory specified: '/m'.",
@@ -363,3 +370,82 @@ def test_the_kernels_in_the_table_of_backends():
 
 def test_a_log_with_no_facts():
     assert server_facts(BUG).model_dump() == {"version": None, "kernels": []}
+
+
+STARTING = logged("Initializing a V1 LLM engine (v0.29.0)\nStarting to load model /m...", level="INFO")
+
+
+def warned(*lines):
+    return logged("\n".join(lines), level="WARNING")
+
+
+def skipped(count):
+    return warned(*(f"Parameter h.{n}.w not found in params_dict, skip loading" for n in range(count)))
+
+
+@pytest.mark.parametrize("last", ["Capturing CUDA graphs", EXAMPLES["waiting-for-workers"]])
+def test_a_log_that_ends_before_the_server_is_ready_says_where(last):
+    log = STARTING + logged(last, level="INFO")
+    found = diagnose(log)
+    assert (found.cause, found.signature, found.line, found.line_number) == ("unknown", NEVER_READY, last, 3)
+    for ending in (READY, answered(200), "Processed prompts: 100%|##| 4/4 [00:01<00:00, 3.1it/s]\n"):
+        assert diagnose(log + ending).cause == "none"
+
+
+def test_a_run_knows_better_than_the_log_why_a_start_ended():
+    assert why_it_ended(None, STARTING, 60).signature == START_TIMEOUT
+    assert why_it_ended(0, STARTING, 60).cause == "infrastructure"
+    assert "exited with code 3" in why_it_ended(3, STARTING, 60).line
+
+
+def test_skipped_weights_are_a_risk_in_a_log_with_no_failure():
+    found = diagnose(STARTING + warned("Found ulimit of 20") + skipped(7) + READY)
+    (risk,) = found.risks
+    assert (found.cause, risk.line_number, risk.count) == ("none", 4, 7)
+    assert "skipped while loading" in risk.risk
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("Following weights were not loaded from checkpoint: {'a.b'}", "skipped"),
+        ("w1_weight_global_scale must match w3_weight_global_scale.", "unequal scales"),
+        ("Using KV cache scaling factor 1.0 for fp8_e4m3.", "calibrated"),
+        ("Found negative scales. Accuracy will likely be degraded.", "can cost accuracy"),
+        ("Weight-only FP4 compression will be used. This may degrade performance.", None),
+        ("libiomp is not found in LD_PRELOAD.", None),
+        ("Skipping CUDA graph capture.", None),
+    ],
+)
+def test_which_warnings_are_risks(line, says):
+    assert says in risk_of(line) if says else risk_of(line) is None
+
+
+def test_real_sound_logs_have_no_risk(reference_data):
+    for name in ("h200-healthy.log", "healthy-then-stopped.log"):
+        found = diagnose((reference_data / "logs" / name).read_text())
+        assert (found.cause, found.risks) == ("none", [])
+
+
+def notes_on(tmp_path, before, after, failure=None):
+    for name, log in (("before", before), ("after", after)):
+        (tmp_path / name).write_text(log)
+    stock = ArmResult(image="i", failure=failure, attempts=[Attempt(number=1, log="before", failure=failure)])
+    other = ArmResult(image="i", attempts=[Attempt(number=1, log="after")])
+    return list(warning_notes(Arms(before=stock, after=other), tmp_path))
+
+
+def test_a_run_shows_the_new_warnings_with_the_risks_first(tmp_path):
+    before = warned("Port 81 of /tmp/a is busy") + skipped(1) + READY
+    after = warned("Port 92 of /tmp/b is busy", "Falling back") + skipped(3) + STOP + warned("Killing it")
+    first, second = notes_on(tmp_path, before, after)
+    assert first.startswith("New in after's log: \"Parameter h.0.w not found")
+    assert "(3 times). This is a risk to accuracy." in first
+    assert second == 'New in after\'s log: "Falling back".'
+
+
+def test_a_shared_risk_is_shown_and_nothing_is_new_beside_a_stock_arm_that_died(tmp_path):
+    (shared,) = notes_on(tmp_path, skipped(2), skipped(2))
+    assert shared.startswith("In both arms' logs")
+    (alone,) = notes_on(tmp_path, "", warned("Falling back") + skipped(2), "did_not_start")
+    assert alone.startswith("In after's log")

@@ -37,6 +37,8 @@ class Stage(Enum):
     ENGINE_STARTED = auto()
     ADVANCED = auto()
     READY = auto()
+    WORKING = auto()
+    """An engine with no server, or one whose start the log lacks, shows that it was ready."""
     ANSWERED = auto()
     FAILED_REQUEST = auto()
     DYING = auto()
@@ -49,6 +51,7 @@ _STAGES = {
     Stage.ADVANCED: r"Starting to load model|Loading weights took"
     r"|Model loading took|Loading model weights took|Graph capturing finished|init engine \(",
     Stage.READY: r"Application startup complete|Starting vLLM (?:API )?server",
+    Stage.WORKING: r'Processed prompts|(?:Engine \d+: )?Avg prompt throughput|\S+ - "GET \S+ \S+" 200',
     Stage.ANSWERED: r'\S+ - "POST \S+ HTTP/[\d.]+" [234]',
     Stage.FAILED_REQUEST: r'\S+ - "POST \S+ HTTP/[\d.]+" 5',
     Stage.DYING: r"(?:WorkerProc|EngineCore) (?:failed to start|hit an exception|encountered a fatal)",
@@ -131,15 +134,22 @@ class _Process:
         return None if first or ignored else complaint
 
 
+def stage_of(line: Line) -> Stage | None:
+    found = _STAGE.match(line.text)
+    return Stage[found.lastgroup] if found and found.lastgroup else None
+
+
 def read_events(lines: Iterable[Line]) -> Iterator[Progress | Complaint]:
     processes: dict[str, _Process] = {}
     for line in lines:
         process = processes.get(line.process) or processes.setdefault(line.process, _Process())
-        if (found := _STAGE.match(line.text)) and found.lastgroup:
+        if (stage := stage_of(line)) is Stage.WORKING:
+            yield Progress(stage, line)
+        elif stage:
             process.open = None
             if line.text.endswith(_TRACEBACK):
                 process.read(line)
-            yield Progress(Stage[found.lastgroup], line)
+            yield Progress(stage, line)
         elif line.calm:
             process.open = None
             if any(signature.matches(line.text) for signature in calm_signatures()):

@@ -41,6 +41,7 @@ class Line(NamedTuple):
     calm: bool
     """Logged as a warning or less, so whatever it tells of was handled."""
     text: str
+    warning: bool = False
 
 
 def read_lines(log: str) -> Iterator[Line]:
@@ -71,11 +72,13 @@ def _parse(number: int, text: str) -> Line:
     if logger := _LOGGER.search(text, 0, _REACH):
         level = logger["vllm"] or logger["torch"]
         origin = logger["origin"] or logger["file"]
-        return Line(number, process, origin, level[0] in "DIW", _past(_COLLECTOR, text[logger.end() :]))
+        text = _past(_COLLECTOR, text[logger.end() :])
+        return Line(number, process, origin, level[0] in "DIW", text, level[0] == "W")
     text = _past(_COLLECTOR, text)
     if named := _LEVEL.match(text):
-        return Line(number, process, named[1], named[1][0] in "DIW", text[named.end() :])
-    return Line(number, process, "", bool(_PYTHON_WARNING.match(text)), text)
+        return Line(number, process, named[1], named[1][0] in "DIW", text[named.end() :], named[1][0] == "W")
+    warning = bool(_PYTHON_WARNING.match(text))
+    return Line(number, process, "", warning, text, warning)
 
 
 def _past(prefix: re.Pattern[str], text: str) -> str:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 
+from twinrun.diagnosis.cautions import Warnings
 from twinrun.diagnosis.events import Complaint, Progress, Stage, read_events
 from twinrun.diagnosis.lines import Line, read_lines
 from twinrun.diagnosis.signatures import signatures
-from twinrun.records.failures import Cause, Diagnosis
+from twinrun.records.failures import NEVER_READY, Cause, Diagnosis
 
 _SHOWN = 1000  # characters of the root-cause line
 # Complaints kept of each kind between two signs of progress. The cause is among the first.
@@ -16,16 +17,21 @@ _ALARMING = re.compile(
 )
 _UNRECOGNISED = "twinrun does not know this failure. Read the log around this line."
 _SILENT = "The server failed and did not say why. Run it again with VLLM_LOGGING_LEVEL=DEBUG."
+_NEVER_READY = (
+    "The log ends here, before the server was ready. If the log is whole and the server is not still "
+    "starting, it hangs or was killed. `py-spy dump` shows where a worker waits, and NCCL_DEBUG=INFO what "
+    "the ranks wait for."
+)
 
 
 def diagnose(log: str) -> Diagnosis:
-    story = _Story()
-    for event in read_events(read_lines(log)):
+    story, warnings = _Story(), Warnings()
+    for event in read_events(map(story.read, map(warnings.note, read_lines(log)))):
         if isinstance(event, Progress):
             story.advance(event)
         else:
             story.complain(event)
-    return story.ending()
+    return story.ending().model_copy(update={"risks": warnings.risks()})
 
 
 class _Story:
@@ -40,6 +46,14 @@ class _Story:
         """The first line since the last progress that sounds like a failure and is no known one."""
         self.ready = False
         self.stopping = False
+        self.starting = False
+        """The log shows a start, and nothing yet that shows its end."""
+        self.last: Line | None = None
+
+    def read(self, line: Line) -> Line:
+        if not self.stopping:
+            self.last = line
+        return line
 
     def complain(self, complaint: Complaint) -> None:
         if self.stopping:
@@ -53,6 +67,11 @@ class _Story:
             self.alarm = complaint.message[0]
 
     def advance(self, progress: Progress) -> None:
+        if progress.stage in (Stage.STARTED, Stage.ENGINE_STARTED, Stage.ADVANCED):
+            self.starting = True
+        elif progress.stage is Stage.WORKING:
+            self.starting = False
+            return
         if self.dying:
             return
         self.alarm = None
@@ -90,6 +109,8 @@ class _Story:
             return _root_of(self.while_serving) or _diagnosis("unknown", self.failed_request, _SILENT)
         if self.alarm and not self.ready:
             return _diagnosis("unknown", self.alarm, _UNRECOGNISED)
+        if self.starting and self.last and not self.ready:
+            return _diagnosis("unknown", self.last, _NEVER_READY, NEVER_READY)
         if self.standing and not self.ready:
             return _explain(self.standing[-1])
         return Diagnosis(cause="none")

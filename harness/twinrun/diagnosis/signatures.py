@@ -31,13 +31,29 @@ class Signature(Value):
         return any(pattern.search(text) for pattern in self.match)
 
 
+class Risk(Value):
+    """A warning after which a server may answer wrongly."""
+
+    match: list[re.Pattern[str]]
+    hint: str
+
+
 class _File(Value):
     signatures: list[Signature]
+    risks: list[Risk]
 
 
 @cache
+def _file() -> _File:
+    return read_document(Path(__file__).with_name("signatures.yaml"), _File)
+
+
 def signatures() -> list[Signature]:
-    return read_document(Path(__file__).with_name("signatures.yaml"), _File).signatures
+    return _file().signatures
+
+
+def risk_of(warning: str) -> str | None:
+    return next((risk.hint for risk in _file().risks if any(p.search(warning) for p in risk.match)), None)
 
 
 @cache

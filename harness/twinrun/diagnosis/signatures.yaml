@@ -185,6 +185,20 @@ signatures:
       - 'local rank \d+ is out of bounds|too large tensor parallel size|parallel size \d+ is greater than'
       - '(?i)must be divisible by (the )?(\w+[ _]parallel|[dep]c?p[ _](world_)?size)'
     hint: The parallel size does not suit the model or the GPUs. `twinrun inspect --tensor-parallel-size` checks one.
+  - name: expert-padding
+    cause: config
+    match:
+      - '(?i)(intermediate|hidden).size.{0,80}padding.{0,120}not (currently |yet )?supported'
+      - 'requires (intermediate_size\w*|in_features|hidden_size|input dimension) (to be )?divisible by'
+    hint: >-
+      A rank's share of the layer does not fit this kernel. Use another tensor-parallel size,
+      --enable-expert-parallel, or another --moe-backend.
+  - name: no-architecture
+    cause: config
+    match: ['No supported CUDA architectures found|FlashInfer requires GPUs with|SM ?[\d.x]+ requires CUDA']
+    hint: >-
+      The backend cannot be compiled for this GPU. Use an image with a CUDA toolkit that knows the GPU, check
+      FLASHINFER_CUDA_ARCH_LIST and TORCH_CUDA_ARCH_LIST, or choose another backend.
   - name: no-backend
     cause: config
     match:
@@ -194,6 +208,8 @@ signatures:
       - 'not supported for the current GPU|only supported on GPUs with compute capability'
       - 'platform does not support NVFP4|quantization is currently not supported in'
       - 'not supported in this architecture|requires (a GPU with )?(compute capability|sm_?\d+|SM ?\d+)'
+      - '(?i)(not (implemented|supported) (for|on)|unsupported (on|for)) (Blackwell|Hopper|Ampere|sm_? ?\d+)'
+      - '[Uu]nsupported (GPU |CUDA )?architecture|Unknown SF transformation|_backend=\S+ (is not supported|does not)'
     hint: No kernel supports this model with these arguments on this GPU. Drop any forced backend, or use another GPU.
   - name: bad-argument
     cause: config
@@ -238,6 +254,9 @@ signatures:
       - 'Cannot find the config file for|Cannot find any of .{1,80} quantization config'
       - 'some but not all shards of|Found a different quantization schemes|Mixed quant_algo within'
       - 'No compressed-tensors compatible scheme|Unable to find matching target for'
+      - 'Found multiple config files for|kv.cache.{0,40}(must be a string|quantization is num_bits)'
+      - '(exclude_modules|group_size) must be an? \w+, got|For NVFP4 weights, input quantization must'
+      - 'compressed-tensors KV cache|Sparsity support has been removed|[Oo]nly support per-tensor scaling factor'
       - 'checkpoint (has incomplete|is missing)|(zero|non-finite) values for expert'
     hint: This release cannot use the checkpoint's quantization settings. Run `twinrun inspect` on it.
   - name: damaged-checkpoint
@@ -248,9 +267,18 @@ signatures:
       - 'does not appear to have a file named|is not a valid JSON file|Should have a `model_type` key'
       - 'Value error, Expecting value: line|Can.t load (the )?tokenizer for'
     hint: A file of the checkpoint is missing or cut. Run `twinrun inspect` on it, and download it again.
+  - name: missing-draft-head
+    cause: checkpoint
+    match: ['(MTP|[Dd]raft).{0,60}weights (are )?missing from']
+    hint: The checkpoint lacks the draft layer. Copy it from the unquantized model, or turn speculative decoding off.
+  - name: stray-names
+    cause: checkpoint
+    match:
+      - "(KeyError: |no module or parameter named )['\"][\\w.]{0,200}(language_model\\.language_model|_orig_mod|_wrapped_module|_quantizer\\._)"
+    hint: The checkpoint's tensors were saved under names that no loader matches. Run `twinrun inspect` on it.
   - name: missing-weights
     cause: checkpoint
-    match: ['weights were not initialized from checkpoint']
+    match: ['weights were not initialized from checkpoint|(not found|are not) in the checkpoint(, so| and will)']
     hint: The checkpoint lacks weights that the model has, or the loader skipped them. Run `twinrun inspect` on it.
 
   # The code
@@ -258,6 +286,7 @@ signatures:
     cause: code
     match:
       - 'There is no module or parameter named'
+      - 'Attempted to load nested weight'
       - "KeyError: ['\"][\\w.]+[._](weight|bias|scale|packed|qweight)\\w*['\"]"
     hint: The model was built without a tensor that the checkpoint has. If `twinrun inspect` passes, the loader is wrong.
   - &shape_mismatch
@@ -316,6 +345,9 @@ signatures:
   - <<: *settings
     match: ['^(Value|NotImplemented)Error: .{0,200}(not (yet |currently )?supported (with|on|when)|only supported)']
     within: null
+  - <<: *settings
+    match: ['^(Value|NotImplemented)Error: .{0,200}(does not (yet |currently )?support|is not (yet |currently )?supported|only supports)']
+    within: null
   - name: engine-error
     cause: unknown
     match: ['Error response from daemon|OCI runtime \w+ failed|Error for http\+docker://']
@@ -359,3 +391,18 @@ signatures:
       - '^\s*(Type|Attribute|Name|UnboundLocal|Key|Index|Syntax|Indentation|Tab|ZeroDivision|Recursion)Error\b'
       - "^\\s*(AssertionError$|ImportError: cannot import name|ModuleNotFoundError: No module named 'vllm)"
     hint: This is a programming error. The last frames of the traceback show where.
+
+# Warnings after which a server may answer wrongly. The first entry that matches wins.
+risks:
+  - match:
+      - 'not found in (params_dict|(the )?model)|(?i:skip(ping)? loading|skipping (unknown |unexpected )?(weight|param))'
+      - '(?i)(weights?|parameters?|scale) (was|were|is|are) not (loaded|initialized|used)'
+    hint: Weights were skipped while loading, so a layer may hold random values. Run `twinrun inspect` on the checkpoint.
+  - match: ['must match w3_|global (\w+ )?scale.{0,80}(differ|fused)|for parallel layers']
+    hint: Layers that vLLM fuses have unequal scales, and all get one. Quantize them with a shared scale.
+  - match: ['KV cache scaling factor 1\.0|uncalibrated \w+_scale']
+    hint: The FP8 cache or attention has no calibrated scales. Calibrate them, or serve with a 16-bit cache.
+  - match:
+      - '(?i)(reduced?|degraded?|affects?|loss of|lower|drop in) (\w+ )?accuracy|less accurate'
+      - '(?i)accuracy (may|might|will|can|issue|degrad|drop|loss)|(incorrect|wrong) (results|outputs?)|\bNaNs?\b'
+    hint: vLLM says that this can cost accuracy. Compare with a set-up that gives no such warning.

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from twinrun.records.values import Value
 
 Cause = Literal["code", "checkpoint", "config", "infrastructure", "unknown", "none"]
@@ -21,9 +23,20 @@ DEATHS = ("did_not_start", "crashed")
 # Beside a sound arm, one fails in these ways only by being clearly worse.
 BREAKDOWNS = ("collapsed", "cut_off", "decayed")
 START_TIMEOUT = "start-timeout"
+NEVER_READY = "never-ready"
 HUNG = "hung"
 STALLED = "stalled"
 TOKEN_WITHHELD = "token-withheld"
+
+
+class LogWarning(Value):
+    """The first of a log's warnings that differ only in their names and numbers."""
+
+    line: str
+    line_number: int
+    count: int = 1
+    risk: str | None = None
+    """What it can do to accuracy. None for a warning that is not known to do anything."""
 
 
 class Diagnosis(Value):
@@ -35,6 +48,8 @@ class Diagnosis(Value):
     """Where `line` is in the log, from 1."""
     signature: str | None = None
     """The name of the known failure that matched."""
+    risks: list[LogWarning] = Field(default_factory=list)
+    """The warnings that put accuracy at risk, whatever the cause."""
 
 
 class Failure(Value):

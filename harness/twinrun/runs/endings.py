@@ -3,7 +3,7 @@
 import re
 
 from twinrun.diagnosis import diagnose
-from twinrun.records.failures import START_TIMEOUT, Diagnosis
+from twinrun.records.failures import NEVER_READY, START_TIMEOUT, Diagnosis
 
 _KILLED = (128 + 9, 128 + 15)
 _DYING = re.compile(r"failed to start|initialization failed|encountered a fatal error|EngineDeadError")
@@ -12,6 +12,9 @@ _DYING = re.compile(r"failed to start|initialization failed|encountered a fatal 
 def why_it_ended(code: int | None, log: str, start_timeout: float) -> Diagnosis:
     """`code` is None for a server that still runs."""
     found = diagnose(log)
+    if found.signature == NEVER_READY:
+        # The exit code, or the lack of one, says more than the end of the log does.
+        found = Diagnosis(cause="none")
     # vLLM logs exceptions that it survives, and answers SIGTERM by shutting down in good order.
     if (code in _KILLED and not _DYING.search(log)) or (code == 0 and found.cause == "none"):
         return Diagnosis(

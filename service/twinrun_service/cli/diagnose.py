@@ -8,6 +8,7 @@ import typer
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
 from twinrun_service.python import functions
 
+_RISKS_SHOWN = 20
 _MEANINGS = {
     "code": "a fault in vLLM or in the patch",
     "checkpoint": "a fault in the checkpoint",
@@ -32,3 +33,10 @@ def diagnose(
         stdout.print(f"line {found.line_number}: {found.line}", soft_wrap=True)
     if found.hint:
         stdout.print(found.hint, soft_wrap=True)
+    for warning in found.risks[:_RISKS_SHOWN]:
+        more = f" (and {warning.count - 1:,} more like it)" if warning.count > 1 else ""
+        said = f"risk to accuracy, line {warning.line_number}{more}: {warning.line}"
+        stdout.print(said, style="yellow", soft_wrap=True)
+        stdout.print(warning.risk, soft_wrap=True)
+    if found.risks[_RISKS_SHOWN:]:
+        stdout.print(f"and {len(found.risks) - _RISKS_SHOWN:,} more, which --json lists")

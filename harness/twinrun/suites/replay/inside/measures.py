@@ -10,6 +10,8 @@ import torch
 # Stands for a result that is not finite where stock's is, or not zero where stock's whole row is.
 _HUGE = 1000.0
 _TINY = 1e-20
+# In average columns.
+_HEAVIEST = 4
 NAMES = ("gain", "error", "channel", "row_gain", "row_error")
 
 
@@ -24,7 +26,14 @@ def of_kept(stocks: Any, own: Any) -> Any:
     # A column that stock leaves near zero is held to the size of an average one.
     channels = squares.mean(1) / stocks.square().mean(1).clamp_min(1 / stocks.shape[2])
     sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), gains.abs().amax(1), errors.amax(1).sqrt()
-    return torch.stack([gains.mean(1), *sizes], dim=1)
+    gain, broad = gains.mean(1), _broad_gain(stocks, gap)
+    return torch.stack([torch.where(broad.abs() < gain.abs() / 2, broad, gain), *sizes], dim=1)
+
+
+def _broad_gain(stocks: Any, gap: Any) -> Any:
+    """With no column weighing much. One can hold nearly all of a row, and round the same way in every row."""
+    weights = stocks * (_HEAVIEST / stocks.shape[2] / stocks.square().clamp_min(_TINY)).clamp_max(1)
+    return ((weights * gap).sum(2) / (weights * stocks).sum(2).clamp_min(_TINY)).mean(1)
 
 
 def of_sketches(stocks: Any, own: Any) -> Any:

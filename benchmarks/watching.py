@@ -6,18 +6,12 @@ and `local:smollm2-1.7b-nvfp4`. Its servers share one card. It exits with 1 unle
 
 import argparse
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
-from twinrun.patches import apply_patch, read_patch
+from benchmarks.servers import serving
 from twinrun.records.results import TargetResult
 from twinrun.runs.request import Request
-from twinrun.runtimes import proof
-from twinrun.runtimes.base import Launch
-from twinrun.runtimes.process.runtime import ProcessRuntime
-from twinrun.suites.client import Client
 from twinrun.suites.problems import splits
 from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
@@ -51,28 +45,10 @@ def judged(patch: str, image: str, model: Path, folder: Path) -> TargetResult:
 
 def logprobs(watched: bool, image: str, model: Path, folder: Path) -> list[float]:
     """Of the patched server, one request at a time, in prefill and in decode."""
-    patch = read_patch([PATCHES / "reached.yaml"])
-    with closing(ProcessRuntime(load_settings().cache, print)) as runtime:
-        stock = runtime.stock(image, patch.paths, [])
-        changes = apply_patch(patch, stock.files).changes
-        launch = Launch(
-            build=runtime.patched(stock, {change.path: change.after for change in changes}),
-            log=folder / f"watched-{watched}.log",
-            checkpoint=model,
-            args=[*ARGS, "--served-model-name", "m"],
-            gpus=runtime.gpus()[:1],
-            watch=proof.watch_list(changes, patched=True) if watched else {},
-        )
-        with (
-            runtime.start(launch) as arm,
-            Client(arm.url, api_key=arm.api_key, model="m", timeout=60) as client,
-        ):
-            while not client.healthy():
-                if arm.exit_code() is not None:
-                    sys.exit(f"The server ended. See {launch.log}.")
-                time.sleep(0.5)
-            texts = [client.tokenize(f"{p['question']} {p['answer']}")[0] for p in splits()["test"][:32]]
-            return [v for t in texts for v in (*client.score(t).logprobs, *client.generate(t, 32).logprobs)]
+    log, edits = folder / f"watched-{watched}.log", PATCHES / "reached.yaml"
+    with serving(image, str(model), ARGS, log, edits=edits, watched=watched) as client:
+        texts = [client.tokenize(f"{p['question']} {p['answer']}")[0] for p in splits()["test"][:32]]
+        return [v for t in texts for v in (*client.score(t).logprobs, *client.generate(t, 32).logprobs)]
 
 
 def main() -> None:

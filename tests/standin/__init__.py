@@ -28,10 +28,10 @@ def write_problems(folder, test=200, train=300):
 
 
 @contextmanager
-def serve(model="standin", *, api_key=None, max_model_len=4096, **faults):
+def serve(model="standin", *, api_key=None, max_model_len=4096, kind=Server, **faults):
     """A server in this process, with `.url`, `.api_key`, `.model`, `.requests` and changeable `.faults`."""
     options = {"name": model, "api_key": api_key, "max_model_len": max_model_len, "faults": Faults(**faults)}
-    with Server(("127.0.0.1", 0), **options) as server:
+    with kind(("127.0.0.1", 0), **options) as server:
 
         def run():
             server.serve_forever(0.01)

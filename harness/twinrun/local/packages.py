@@ -59,6 +59,8 @@ class Packages:
         say(f"Installing {self.label} and what belongs to it (once)")
         command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:"]
         command += ["--python", str(host.interpreter()), "--target", ".", "--requirements", "-"]
+        # A hard link would be shared with every other environment that uv has made, twinrun's own too.
+        command += ["--link-mode", "copy"]
         install = subprocess.run(command, cwd=folder, input=self.requirements, capture_output=True, text=True)
         if install.returncode:
             reason = " ".join(install.stderr.split())

@@ -51,6 +51,8 @@ class Delta(Value):
     """The smallest loss that this comparison would catch 80% of the time."""
     note: str | None = None
     """Why it is informational, or what would decide it."""
+    finding: str | None = None
+    """What a check found, which says more than its numbers."""
 
     @property
     def decides(self) -> bool:

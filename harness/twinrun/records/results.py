@@ -15,6 +15,7 @@ from twinrun.records.values import Value
 from twinrun.records.verdicts import Verdict
 
 Role = Literal["before", "after", "reference"]
+Grounds = Literal["interval", "replay", "checks"]
 
 
 class ChangedFunction(Value):
@@ -145,7 +146,7 @@ class TargetResult(Value):
     reason: str
     evidence: str
     """What kind of evidence the verdict rests on."""
-    rests_on: Literal["interval", "replay"] | None = None
+    rests_on: Grounds | None = None
     """Of `no_harm` and `improved`, where suites were asked."""
     numerics: Numerics = NOT_ASKED
     control: bool = False
@@ -165,8 +166,7 @@ class TargetResult(Value):
 
     @property
     def took_the_short_way(self) -> bool:
-        """Whether it passed with no interval that rules out the margin."""
-        return self.rests_on not in {None, "interval"}
+        return self.rests_on == "replay"
 
 
 class PatchRecord(Value):

@@ -31,6 +31,7 @@ DELTA_HEADINGS = (
 _GROUNDS = {
     "interval": " The pass rests on the suites' intervals.",
     "replay": " The pass rests on the replay: the suites alone did not rule out the margin.",
+    "checks": " The pass rests on checks alone.",
     None: "",
 }
 
@@ -73,7 +74,12 @@ def interval(delta: Delta) -> str:
 
 
 def moved(deltas: Sequence[Delta]) -> str:
-    return ", ".join(f"{d.suite} {change(d.delta, d.unit)} ({interval(d)})" for d in deltas)
+    scores = ", ".join(
+        f"{d.suite} {change(d.delta, d.unit)} ({interval(d)})" for d in deltas if not d.finding
+    )
+    checks = [delta for delta in deltas if delta.finding]
+    also = f". Likewise in {', '.join(delta.metric for delta in checks[1:])}" if checks[1:] else ""
+    return "; ".join(filter(None, [scores, checks and f"{checks[0].finding}{also}"]))
 
 
 def delta_cells(delta: Delta) -> list[str]:
@@ -105,7 +111,10 @@ def remarks(target: TargetResult) -> list[str]:
     unchecked = target.numerics.finding == "not_checked" and target.numerics != NOT_ASKED
     why_not = [target.numerics.reason] if unchecked else []
     left_out = [f"Not asked: {', '.join(target.not_asked)}."] if target.not_asked else []
-    return [*left_out, *delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
+    found = [
+        f"{d.suite}: {d.finding}." for d in target.deltas if d.finding and d.finding not in target.reason
+    ]
+    return [*left_out, *found, *delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
 
 
 def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from twinrun.runs.tries import Tries
 from twinrun.statistics import Ask, Rule, Trial, flip_rate, paired, unstable
 from twinrun.suites import collapse
 from twinrun.suites.base import Proofreading, ScoredLater, Suite
+from twinrun.suites.checking import Checked, Checking
 from twinrun.suites.inside import Dissecting, Dissection
 
 
@@ -56,8 +57,9 @@ def deciding_metric(suite: Suite) -> Metric | None:
 
 
 class Answers:
-    def __init__(self, suite: Suite, rule: Rule, *, turns: bool) -> None:
-        self.suite = suite
+    def __init__(self, suite: Suite, rule: Rule, *, turns: bool, alike: bool = True) -> None:
+        """`alike` is whether the arms have the same arguments and checkpoint."""
+        self.suite, self._alike = suite, alike
         self.rephrasing: str | None = None
         """Says why the suite is no longer in the form that it was prepared in."""
         self.scored_later = isinstance(suite, ScoredLater)
@@ -68,10 +70,11 @@ class Answers:
         self._refusal: str | None = None
         self._trial = self._replayed()
         self._dissected: tuple[object, Dissection] | None = None
+        self._checked: tuple[object, Checked] | None = None
 
     @property
     def regressed(self) -> bool:
-        deltas = self._trial.deltas() if self._trial else []
+        deltas = self._trial.deltas() if self._trial else self.checked().deltas
         return any(delta.decides and delta.verdict is Verdict.REGRESSED for delta in deltas)
 
     def failure_of_after(self) -> Failure | None:
@@ -86,6 +89,9 @@ class Answers:
             return None
         if forgiven := [f"{name}: {found.sentence}" for found in self.damage() if found.beyond_noise]:
             return " ".join([*forgiven, "The score forgives that, so read those answers."])
+        if isinstance(self.suite, Checking):
+            unsure = [f"There may be a fault {d.finding}." for d in deltas if d.verdict is Verdict.UNDECIDED]
+            return " ".join([*unsure, "Read those answers."]) if unsure else self._refusal
         if any(delta.decides for delta in deltas):
             return next(filter(None, map(_fallen, deltas)), None)
         if self._refusal or not deltas:
@@ -104,7 +110,9 @@ class Answers:
 
     def doubt_of_after(self) -> str | None:
         """Why it cannot be called sound, where there is no sound `before` to hold it to."""
-        return None if self.suite.spec.informational else self._refusal or self._suspicion("after")
+        if self.suite.spec.informational:
+            return None
+        return self._refusal or self.checked().suspicion or self._suspicion("after")
 
     def damage(self) -> Sequence[collapse.Damage]:
         before, after = self.samples("before"), self.samples("after")
@@ -114,10 +122,22 @@ class Answers:
         """None unless this suite compares modules."""
         if not isinstance(self.suite, Dissecting):
             return None
-        passes = [(done.role, done.attempt, done.whole) for done in self._passes]
-        if self._dissected is None or self._dissected[0] != passes:
-            self._dissected = passes, self.suite.dissect(self.samples("before"), self.samples("after"))
+        if self._dissected is None or self._dissected[0] != self._stage:
+            self._dissected = self._stage, self.suite.dissect(self.samples("before"), self.samples("after"))
         return self._dissected[1]
+
+    def checked(self) -> Checked:
+        """Empty unless this is a suite of checks, and after has been through it."""
+        if not (isinstance(self.suite, Checking) and any(done.whole for done in self._own("after"))):
+            return Checked()
+        if self._checked is None or self._checked[0] != self._stage:
+            before, after = self.samples("before"), self.samples("after")
+            self._checked = self._stage, self.suite.check(before, after, self._rule.alpha, self._alike)
+        return self._checked[1]
+
+    @property
+    def _stage(self) -> object:
+        return [(done.role, done.attempt, done.whole) for done in self._passes]
 
     def tries(self, role: Role) -> Tries:
         return Tries.summed(done.tries for done in self._passes if done.role == role and done.tries)
@@ -161,7 +181,7 @@ class Answers:
             if metric != tried and (delta := self.against("before", metric, self._rule)):
                 shown = {"informational": True, "note": why} if metric.primary else {"note": None}
                 deltas.append(delta if metric.primary and tried else delta.model_copy(update=shown))
-        return deltas
+        return [*deltas, *self.checked().deltas]
 
     def against(self, role: Role, metric: Metric, rule: Rule) -> Delta | None:
         first, second = self._scores(role, metric), self._scores("after", metric)
@@ -182,6 +202,7 @@ class Answers:
             },
             failed_requests={role: count for role, count in errors.items() if count},
             failed_tries={role: count for role in roles if (count := self.tries(role).failed)},
+            lost=list(self.checked().lost),
             figures=dict(self.suite.describe(before, after)) if before and after else {},
         )
         metric = _primary(self.suite)

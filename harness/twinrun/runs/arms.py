@@ -105,7 +105,8 @@ class Arm:
         def events() -> list[Event]:
             return [event for event in running.events() if event.get("suite") == suite]
 
-        return Within(self.role, shelf_name(self._target), events, stock, self.bare)
+        config = self._prepared.checkpoint.config if self._prepared.checkpoint else {}
+        return Within(self.role, shelf_name(self._target), events, stock, self.bare, config)
 
     def patched_files(self) -> list[PatchedFile]:
         """As they stand, also in a start that is under way."""

@@ -71,8 +71,7 @@ class Asking:
             self.check_stop()
 
         current, failure = Pass(arm.role, arm.attempt_number, ask), None
-        if isinstance(suite.suite, Inside):
-            client = client.within(arm.within(suite.suite.name, suite.samples("before")))
+        client = client.within(arm.within(suite.suite.name, suite.samples("before")))
         try:
             failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
             if failure and arm.role == "before" and not self.state.prepared.plan.target.expect:

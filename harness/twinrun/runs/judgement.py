@@ -51,6 +51,9 @@ class Findings:
     """The share of the timeout that its longest request took."""
     bearing: Bearing = field(default_factory=Bearing)
     leans_to_harm: bool = False
+    checks_held: Sequence[str] = ()
+    """Where checks are all that was asked."""
+    news: Sequence[str] = ()
 
     @property
     def take_the_short_way(self) -> bool:
@@ -96,6 +99,8 @@ def teaches_nothing(arm: ArmResult, expect: Expect | None) -> bool:
 def judge(findings: Findings) -> Judgement:
     """The first verdict that holds, in the order of the manual's table. A pass says what it leaves out."""
     verdict, reason = _judge(findings)
+    if not (findings.arms.before.failure or findings.arms.after.failure):
+        reason = " ".join([reason, *findings.news])
     exercise, target = findings.exercise, findings.target
     if verdict.exit_code or exercise is None or exercise.note is None:
         return verdict, reason
@@ -240,7 +245,8 @@ def _both_sound(findings: Findings) -> Judgement:
         )
     if findings.target.probe:
         return Verdict.NO_HARM, "Both arms meet the probe's limits."
-    if (open_ := _deciding(findings, Verdict.UNDECIDED)) and not findings.take_the_short_way:
+    open_ = [delta for delta in _deciding(findings, Verdict.UNDECIDED) if not delta.finding]
+    if open_ and not findings.take_the_short_way:
         return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
     if findings.doubts:
         return Verdict.UNDECIDED, " ".join(findings.doubts)
@@ -250,11 +256,15 @@ def _both_sound(findings: Findings) -> Judgement:
     )
     if rests_on_the_replay(findings):
         return Verdict.NO_HARM, f"{numerics.reason} {_sized(findings)}{warning}"
-    if better := _deciding(findings, Verdict.IMPROVED):
+    better = _deciding(findings, Verdict.IMPROVED)
+    # A mended check says nothing of an accuracy that was asked for and could not be judged.
+    if better and not (rests_on_checks(findings) and findings.unchecked):
         return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{warning}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)
         return Verdict.NO_HARM, f"These losses are ruled out: {margins}.{warning}"
+    if held := ", ".join(findings.checks_held):
+        return Verdict.NO_HARM, f"These checks hold: {held}. Accuracy was not measured."
     return Verdict.UNDECIDED, (
         "Both arms serve, but no suite here can show a loss. The `logprobs` suite would decide it."
     )
@@ -264,6 +274,10 @@ def rests_on_the_replay(findings: Findings) -> bool:
     """Of a pass: whether the intervals alone would not have given it."""
     deciding = [delta.verdict for delta in findings.deltas if delta.decides]
     return findings.take_the_short_way and (not deciding or Verdict.UNDECIDED in deciding)
+
+
+def rests_on_checks(findings: Findings) -> bool:
+    return all(delta.finding for delta in findings.deltas if delta.decides)
 
 
 def _sized(findings: Findings) -> str:

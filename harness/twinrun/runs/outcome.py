@@ -1,20 +1,21 @@
 """What a target's result says beside its verdict: its evidence, its doubts and its notes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
+from twinrun import server_args
 from twinrun.records.deltas import Delta
-from twinrun.records.results import Arms, SuiteResult
+from twinrun.records.results import Arms, Grounds, SuiteResult
 from twinrun.records.verdicts import Verdict
 from twinrun.runs.answers import Answers, deciding_metric
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, sample_keys
 from twinrun.runs.bearing import Bearing, bearing
-from twinrun.runs.judgement import Findings, rests_on_the_replay
+from twinrun.runs.judgement import Findings, rests_on_checks, rests_on_the_replay
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.tries import Tries
 from twinrun.runtimes.base import Runtime
-from twinrun.suites.base import Doubting
+from twinrun.suites import offered
+from twinrun.suites.base import Doubting, Reporting
 
 # The first look at a score spends so little of alpha that its interval hides a loss which this would show.
 _LEANING_P = 0.025
@@ -85,10 +86,48 @@ def bearing_of(prepared: Prepared, answered: Sequence[Answers], after: Arm, *, a
     return bearing(prepared, found, after.patched_files, allowed=allowed) if found else Bearing()
 
 
-def rests_on(verdict: Verdict, findings: Findings) -> Literal["interval", "replay"] | None:
+def rests_on(verdict: Verdict, findings: Findings) -> Grounds | None:
     if verdict not in (Verdict.NO_HARM, Verdict.IMPROVED) or findings.target.probe:
         return None
-    return "replay" if rests_on_the_replay(findings) else "interval"
+    return (
+        "replay" if rests_on_the_replay(findings) else "checks" if rests_on_checks(findings) else "interval"
+    )
+
+
+def take_the_same_requests(prepared: Prepared) -> bool:
+    plans = [prepared.arms[role].plan for role in SIDES]
+    before, after = ((plan.model, server_args.without_kernels(plan.args, plan.env)) for plan in plans)
+    return before == after
+
+
+def not_asked(prepared: Prepared, answered: Sequence[Answers]) -> list[str]:
+    if prepared.probe:
+        return []
+    after = prepared.arms["after"]
+    kinds = offered.offered(after.plan.args, after.checkpoint.config if after.checkpoint else None)
+    checked = {kind: left for answers in answered for kind, left in answers.checked().left_out.items()}
+    return offered.not_asked(kinds, [answers.suite.spec for answers in answered], checked)
+
+
+def checks_held(answered: Sequence[Answers]) -> list[str]:
+    """None count where a suite was meant to measure accuracy."""
+    if any(deciding_metric(answers.suite) for answers in answered):
+        return []
+    deciding = (answers for answers in answered if not answers.suite.spec.informational)
+    return [check for answers in deciding for check in answers.checked().held]
+
+
+def check_notes(answered: Sequence[Answers], reason: str) -> Iterator[str]:
+    for answers in answered:
+        found = answers.checked()
+        if found.held and (held := ", ".join(found.held)) not in reason:
+            yield f"{answers.suite.name}: these checks hold: {held}."
+        yield from found.notes
+
+
+def news(answers: Answers) -> Sequence[str]:
+    suite, before, after = answers.suite, answers.samples("before"), answers.samples("after")
+    return suite.news(before, after) if isinstance(suite, Reporting) and before and after else []
 
 
 def bearing_notes(verdict: Verdict, findings: Findings) -> list[str]:

@@ -26,8 +26,9 @@ from twinrun.runtimes.base import Runtime
 from twinrun.statistics import Rule
 from twinrun.suites.base import Suite
 from twinrun.suites.caveats import mtp_note
+from twinrun.suites.checking import Checking
 
-# A metric with a tolerance hardly varies between runs, so it needs little of the false-alarm budget.
+# A check, or a metric with a tolerance, hardly varies, so it needs little of the false-alarm budget.
 _TOLERANCE_WEIGHT = 0.05
 
 
@@ -87,7 +88,10 @@ class Runner:
         """Goes on from whatever the archive holds of this target."""
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
-        answered = [Questioning(suite, self._rule_for(suite), turns=restarts) for suite in prepared.suites]
+        alike = outcome.take_the_same_requests(prepared)
+        answered = [
+            Questioning(it, self._rule_for(it), turns=restarts, alike=alike) for it in prepared.suites
+        ]
         setting = digest(allotment.machine, self._setting(prepared))
         past, keep = (
             self.archive.recall(target.name, setting),
@@ -143,11 +147,13 @@ class Runner:
             deltas=[*findings.deltas, *findings.against_reference],
             suites=suites,
             not_run=list(findings.exercise.not_run) if findings.exercise else [],
+            not_asked=outcome.not_asked(prepared, answered),
             doubts=[*findings.shortfalls, *findings.doubts],
             notes=[
                 *outcome.exercise_notes(findings, reason),
                 *filter(None, (answers.rephrasing for answers in answered)),
                 *outcome.bearing_notes(verdict, findings),
+                *outcome.check_notes(answered, reason),
                 *outcome.rare_damage(answered, reason),
                 *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),
                 *outcome.reuse_notes(findings.arms),
@@ -188,6 +194,8 @@ class Runner:
             shortfalls=[*outcome.shortfalls(answered), *outcome.unconfirmed(results)],
             doubts_of_after=[doubt for answers in answered if (doubt := answers.doubt_of_after())],
             bearing=outcome.bearing_of(prepared, answered, arms["after"], allowed=self.workplace.short_way),
+            checks_held=outcome.checks_held(answered),
+            news=[said for answers in answered for said in outcome.news(answers)],
             leans_to_harm=outcome.leans_to_harm(answered),
             collapse_is_shared=collapsed and outcome.is_shared(answered),
         )
@@ -222,6 +230,8 @@ def _hardware(gpus: Sequence[Gpu]) -> list[tuple[str, str]]:
 
 
 def _weight(suite: Suite) -> float:
+    if isinstance(suite, Checking):
+        return 0 if suite.spec.informational else _TOLERANCE_WEIGHT
     metric = deciding_metric(suite)
     return 0 if metric is None else 1 if metric.tolerance is None else _TOLERANCE_WEIGHT
 

@@ -129,3 +129,9 @@ class Proofreading(Protocol):
 class Doubting(Protocol):
     def doubt(self, before: Sequence[Sample], after: Sequence[Sample]) -> str | None:
         """Why these samples cannot show an arm to be sound, though it has not failed."""
+
+
+@runtime_checkable
+class Reporting(Protocol):
+    def news(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[str]:
+        """What decides nothing, and still belongs in the verdict's first lines."""

@@ -25,7 +25,7 @@ _LOOKUP_TIMEOUT_S = 30.0
 # A task's repeats take the seeds that follow its own.
 _SEEDS_A_PASS = 1_000_000
 _SALT = "cache_salt"
-_REFUSED = (400, 422)
+_BAD_REQUEST = (400, 422)
 _COMPLETIONS = "/v1/completions"
 _WITH_LOGPROBS = {"temperature": 0, "seed": 1234, "logprobs": 1, "return_tokens_as_token_ids": True}
 
@@ -54,7 +54,7 @@ class Client:
         self._seed_shift = 0
         self._salt: str | None = None
         self.arm: Within | None = None
-        """Set for a suite that has code inside the arm, if twinrun started the server."""
+        """Set if twinrun started the server."""
         self._counting = threading.Lock()
         self.tries = 0
         """Of requests with a body. Looking up the server's health, models or version is not counted."""
@@ -119,6 +119,9 @@ class Client:
         except RequestFailed:
             return None
 
+    def metrics(self) -> str:
+        return self._request("/metrics", None, bytes.decode)
+
     def complete(self, prompt: str, **settings: Any) -> Reply:
         return self._generation(_COMPLETIONS, {**settings, "prompt": prompt}, replies.read_completion)
 
@@ -148,19 +151,34 @@ class Client:
         """`read` gets the reply as it came. With a `file`, the request is a form."""
         return self._request(path, body, read, file)
 
+    def offer(
+        self, path: str, body: dict[str, Any], read: Callable[[bytes], _Result], *, cold: bool = False
+    ) -> _Result:
+        """As `post`, for a request that the server need not support: a refusal counts as no failed try.
+
+        A `cold` one finds nothing in the prefix cache.
+        """
+        salt = secrets.token_hex(16) if cold else self._salt
+        return self._salted(body, salt, lambda sent: self._request(path, sent, read, may_refuse=True))
+
     def brief(self, said: object) -> str:
         """What a server said, fit for a message."""
         return self._connection.brief(said)
 
     def _generation(self, path: str, body: dict[str, Any], read: Callable[[Any], _Result]) -> _Result:
-        if self._salt and self._connection.takes_salt:
+        return self._salted(body, self._salt, lambda sent: self._json(path, sent, read))
+
+    def _salted(
+        self, body: dict[str, Any], salt: str | None, send: Callable[[dict[str, Any]], _Result]
+    ) -> _Result:
+        if salt and self._connection.takes_salt:
             try:
-                return self._json(path, {**body, _SALT: self._salt}, read)
+                return send({**body, _SALT: salt})
             except RequestFailed as failure:
                 if not _refuses_salt(failure):
                     raise
                 self._connection.takes_salt = False
-        return self._json(path, body, read)
+        return send(body)
 
     def _json(self, path: str, body: dict[str, Any] | None, read: Callable[[Any], _Result]) -> _Result:
         return self._request(path, body, lambda content: read(replies.unless_given_up(json.loads(content))))
@@ -171,6 +189,7 @@ class Client:
         body: dict[str, Any] | None,
         read: Callable[[bytes], _Result],
         file: Upload | None = None,
+        may_refuse: bool = False,
     ) -> _Result:
         if body:
             body = {**body, "model": self.model}
@@ -187,7 +206,7 @@ class Client:
                 self._connection.last_answer = time.monotonic()
                 result = self._read(path, content, read)
             except RequestFailed as failure:
-                if body and _SALT in body and _refuses_salt(failure):
+                if (may_refuse and failure.refused) or (body and _SALT in body and _refuses_salt(failure)):
                     raise
                 self._count(body, failure, began)
                 if body and isinstance(failure, TimedOut):
@@ -223,7 +242,7 @@ class Client:
                     self.first_failure = str(failure)
                 self.failed_tries += 1
                 self.server_errors += erred
-                self.refusals += failure.status in _REFUSED
+                self.refusals += failure.status in _BAD_REQUEST
 
     def _notice_a_hang(self) -> None:
         """Waiting out every retry of every request to a hung server would take hours."""
@@ -244,7 +263,7 @@ class Client:
 
 def _refuses_salt(failure: RequestFailed) -> bool:
     """vLLM ignores a field that it does not know, but its V0 engine knows this one and refuses it."""
-    return failure.status in _REFUSED and _SALT in str(failure)
+    return failure.status in _BAD_REQUEST and _SALT in str(failure)
 
 
 def _may_pass(failure: RequestFailed) -> bool:

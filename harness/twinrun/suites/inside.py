@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from twinrun.records.numerics import Numerics
 from twinrun.records.results import Role
@@ -27,6 +27,8 @@ class Within:
     """Stock's first pass of this suite."""
     bare: bool = False
     """The arm failed while a suite's code was at work, and has been started again without any."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Its checkpoint's."""
 
 
 @runtime_checkable

@@ -21,6 +21,7 @@ _ROUNDING_NATS, _MOST_PROBABILITY = 1e-3, 1.05
 _SURE_OF_A_PROMPT, _SURE_OF_ITS_OWN, _SURE_OF_AN_ENDING = 4, 16, 256
 # vLLM's other reasons (`stop`, `length`, `tool_calls`, `repetition`) end an answer that the model gave.
 _GIVEN_UP = ("abort", "error")
+_REFUSALS = (400, 404, 405, 413, 422, 501)
 
 
 class RequestFailed(Inconclusive):
@@ -28,6 +29,11 @@ class RequestFailed(Inconclusive):
         super().__init__(message)
         self.status = status
         """None when no HTTP error came back: no connection, no answer in time, or a malformed one."""
+
+    @property
+    def refused(self) -> bool:
+        """Whether the server does not take such a request."""
+        return self.status in _REFUSALS and not self.non_finite
 
     @property
     def non_finite(self) -> bool:

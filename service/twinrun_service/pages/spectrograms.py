@@ -2,10 +2,10 @@
 
 import io
 from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from twinrun.errors import BadInput
 from twinrun.suites.audio.listening.audio import read_audio
@@ -22,7 +22,7 @@ def can_draw() -> bool:
         require_audio_extra()
     except BadInput:
         return False
-    return find_spec("PIL") is not None
+    return True
 
 
 @lru_cache(maxsize=64)
@@ -30,8 +30,6 @@ def spectrogram(clip: Path) -> bytes:
     """A PNG. A clip is named after its hash, so its picture never changes."""
     if not can_draw():
         raise BadInput("A spectrogram needs the audio extra: pip install 'twinrun[audio]'")
-    from PIL import Image
-
     samples = read_audio(clip)
     samples = np.pad(samples, (0, max(0, _FRAME - len(samples))))
     starts = np.linspace(0, len(samples) - _FRAME, _COLUMNS * _FRAMES_A_COLUMN).astype(int)

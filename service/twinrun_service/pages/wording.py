@@ -60,6 +60,7 @@ _SENTENCES = {
     Verdict.NO_HARM: "{change} does no harm to {where}, within the margin.",
 }
 _BY_THE_REPLAY = "{change} does no harm to {where}, going by the replay."
+_BY_CHECKS = "{change} breaks no check on {where}. Accuracy was not measured."
 _DIVERGED = "{change} makes {where} compute something else. Whether that does harm is undecided."
 _WITHOUT_A_VERDICT = {
     "queued": "This run is waiting for a worker.",
@@ -94,6 +95,8 @@ def _said_of(targets: list[TargetResult]) -> str:
     verdict = targets[0].verdict
     if any(target.took_the_short_way for target in targets):
         return _BY_THE_REPLAY
+    if any(target.rests_on == "checks" for target in targets):
+        return _BY_CHECKS
     if verdict is Verdict.UNDECIDED and all(target.numerics.finding == "diverged" for target in targets):
         return _DIVERGED
     return _SENTENCES[verdict]

@@ -19,6 +19,8 @@ class Faults:
     """The message of an exception at start."""
     crash_after: int = -1
     """Completions that it serves before its engine dies."""
+    dies_of: str = ""
+    """A key of a request, such as `tools`, of which its engine dies."""
     collapse: str = ""
     """A key of `model.COLLAPSES`."""
     collapse_share: float = 1.0

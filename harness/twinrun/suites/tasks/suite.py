@@ -26,7 +26,7 @@ from twinrun.records.samples import Sample
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.client import Client, Reply, RequestFailed
-from twinrun.suites.tasks import catalog, instances
+from twinrun.suites.tasks import catalog, instances, lengths
 from twinrun.suites.tasks.options import ONE_AT_A_TIME, TaskSpec
 
 _SPARE = "train/"
@@ -109,6 +109,9 @@ class TaskSuite:
     def damage(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[collapse.Damage]:
         return collapse.damage(before, after)
 
+    def news(self, before: Sequence[Sample], after: Sequence[Sample]) -> Sequence[str]:
+        return list(lengths.news(self.name, before, after)) if self._first.generates else []
+
     def describe(self, before: Sequence[Sample], after: Sequence[Sample]) -> Mapping[str, JsonValue]:
         was, now = (
             {s.question: hash(s.answer) for s in reversed(arm) if not s.error} for arm in (before, after)
@@ -119,6 +122,7 @@ class TaskSuite:
         shares = collapse.shares(before), collapse.shares(after)
         return {
             "same_answer": round(sum(was[question] == now[question] for question in both) / len(both), 4),
+            **lengths.figures(before, after),
             "symptoms": [
                 {"symptom": name, "before": round(share, 4), "after": round(shares[1][name], 4)}
                 for name, share in shares[0].items()

@@ -162,6 +162,7 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
         whisper=settings.whisper,
         heed=heed,
         pass_env=settings.pass_env,
+        starts_early=settings.side_by_side,
         short_way=settings.short_way and "margin" not in settings.model_fields_set,
     )
 

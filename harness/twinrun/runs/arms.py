@@ -17,7 +17,7 @@ from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.starts import Start
 from twinrun.runs.workplace import Allotment, Progress, Workplace
-from twinrun.runtimes import proof
+from twinrun.runtimes import gates, proof
 from twinrun.runtimes.base import Event, Running, Runtime
 from twinrun.suites.base import Script
 from twinrun.suites.client import Client
@@ -145,8 +145,17 @@ class Arm:
         start = self._begin()
         self._attempt(start, partial(start.probe, probe))
 
-    def warming_up(self) -> AbstractContextManager[None]:
-        return self._begin().early()
+    def warming_up(self, *, gated: bool = False) -> AbstractContextManager[None]:
+        return self._begin().early(gated=gated)
+
+    @property
+    def untouched(self) -> bool:
+        return not (self.attempts or self._start)
+
+    @property
+    def passed_a_gate(self) -> bool:
+        """In the start that is under way."""
+        return bool(self._start and self._start.running and gates.would_hold(self._start.running))
 
     def fail(self, failure: Failure) -> None:
         """For answers that were judged only after their server had stopped."""

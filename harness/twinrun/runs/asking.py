@@ -25,6 +25,7 @@ class Asking:
     progress: Progress
     check_stop: Callable[[], None]
     stopwatch: Stopwatch
+    when_ready: Callable[[], None] = lambda: None
     _unscored: list[tuple[Questioning, Pass]] = field(default_factory=list)
     _failed_in: list[Questioning] = field(default_factory=list)
 
@@ -47,6 +48,7 @@ class Asking:
 
     def _ask_all(self, client: Client) -> Failure | None:
         """Every suite gets its first pass before any gets a second, so that a failure shows early."""
+        self.when_ready()
         for suite in sorted(self.state.suites, key=lambda each: not isinstance(each.suite, Inside)):
             if ask := suite.first(self.arm.role):
                 if failure := self._pass(client, suite, ask):

@@ -20,15 +20,28 @@ from twinrun.runs.endings import why_it_ended
 from twinrun.runs.events import Events
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.workplace import Progress, Workplace
-from twinrun.runtimes import proof, variables
+from twinrun.runtimes import gates, proof, variables
 from twinrun.runtimes.base import Launch, Running, Runtime, Scheduled, Shelf
 from twinrun.suites import Script, completion
+from twinrun.suites.base import ScoredLater
 from twinrun.suites.client import Client
 from twinrun.suites.inside import Inside
 
 _POLL_S = 0.25
 # vLLM's front end outlives its dead engine by a few seconds.
 _DYING_S = 20
+# vLLM's own limit on a start would count the time at the gate.
+_AT_THE_GATE_S = 7 * 24 * 3600
+
+
+def may_overlap(target: Prepared, workplace: Workplace) -> bool:
+    """Whether after may do its imports while stock is asked, on the GPUs that they share."""
+    before, after = target.arms["before"], target.arms["after"]
+    # Scoring gives the GPUs back, and with them whatever runs there.
+    pauses = target.probe or any(isinstance(suite, ScoredLater) for suite in target.suites)
+    # Only stock can show that this vLLM stops at a gate, and an omni server has stages that may not.
+    alike = before.plan.image == after.plan.image and not server_args.is_omni(after.plan.args)
+    return workplace.starts_early and bool(before.gpus) and alike and not pauses
 
 
 class Start:
@@ -56,10 +69,15 @@ class Start:
         self._arm, self._label = target.arms[role], f"{target.plan.target.name}, {role}"
         self._events, self._stopwatch, self._stack = Events.of(progress), workplace.stopwatch, ExitStack()
         self._ready_s: float | None = None
+        self._gated = False
 
     @contextmanager
-    def early(self) -> Iterator[None]:
-        """Launch now, to be questioned later. A fault shows when the arm's turn comes."""
+    def early(self, *, gated: bool = False) -> Iterator[None]:
+        """Launch now, to be questioned later. A fault shows when the arm's turn comes.
+
+        A `gated` start goes only as far as it can while another arm has its GPUs.
+        """
+        self._gated = gated
         with self._stack:
             with suppress(Inconclusive):
                 client, ended = self._stack.enter_context(self._client(self._launch())), threading.Event()
@@ -73,6 +91,8 @@ class Start:
         """When this returns or raises, the server has stopped and `failure` is final."""
         try:
             with self._stopwatch("stopping"), self._stack:
+                if self._gated:
+                    self._open_the_gate()
                 running = self.running or self._launch()
                 try:
                     self._leave_the_queue(running)
@@ -120,6 +140,8 @@ class Start:
         make_way(log)
         named = server_args.served_name(arm.plan.args)
         bringing = [suite for suite in self._target.suites if isinstance(suite, Inside) and not self._bare]
+        has_a_gate = self._gated or (self._role == "before" and may_overlap(self._target, self._workplace))
+        gate = gates.files(closed=self._gated) if has_a_gate else {}
         launch = Launch(
             build=arm.build,
             log=log,
@@ -130,21 +152,37 @@ class Start:
             probe=probe.script if probe else None,
             watch=proof.watch_list(self._target.changes, patched=self._role == "after"),
             passed_on=variables.passed_on(self._workplace.pass_env),
-            start_timeout=self._workplace.start_timeout,
+            start_timeout=_AT_THE_GATE_S if self._gated else self._workplace.start_timeout,
             companions=arm.companion_folders,
-            inside={path: code for suite in bringing for path, code in suite.inside.items()},
+            inside=gate | {path: code for suite in bringing for path, code in suite.inside.items()},
             shelf=Shelf(shelf_name(self._target), writable=self._role == "before") if bringing else None,
         )
-        with self._stopwatch("waiting"):
-            # Otherwise the size of the KV cache follows from what is free.
-            if not server_args.fixes_kv_cache(launch.args):
-                self._runtime.wait_until_freed(launch.gpus)
+        if not self._gated:
+            self._wait_for_memory()
         if self._runtime.starts_servers:
             self._events.say(f"{self._label}: starting {launch.build.name}")
         self._workplace.heed()
         with self._stopwatch("starting"):
             self.running = self._stack.enter_context(self._runtime.start(launch))
         return self.running
+
+    def _wait_for_memory(self) -> None:
+        """The size of the KV cache follows from what is free, unless the arguments give it."""
+        if not server_args.fixes_kv_cache(self._arm.plan.args):
+            with self._stopwatch("waiting"):
+                self._runtime.wait_until_freed(self.gpus)
+
+    def _open_the_gate(self) -> None:
+        """A start that did not wait there quietly is made anew, since stock was in its way."""
+        self._gated = False
+        with suppress(NodeFault):
+            if self.running and self.running.exit_code() is None and self._ready_s is None:
+                self._wait_for_memory()
+                self.began = time.monotonic()
+                return gates.open_gate(self.running)
+        self._stack.close()
+        self.running, self._ready_s, self.began = None, None, time.monotonic()
+        return None
 
     def _leave_the_queue(self, running: Running) -> None:
         if not isinstance(running, Scheduled):

@@ -1,7 +1,7 @@
 """The loop of a target: ask `next_step` what to do, and do it, until nothing is left."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from twinrun.records.results import Role
@@ -35,11 +35,13 @@ class Turns:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     check_stop: Callable[[], None] = lambda: None
     short_way: bool = True
+    _early: ExitStack = field(default_factory=ExitStack, init=False)
 
     def take(self) -> None:
         state = State(self.prepared, self.arms, self.inquiries, self.restarts, self.reusable, self.short_way)
-        early = self.allotment.side_by_side and not self.past and "after" not in self.reusable.by_role
-        with self.arms["after"].warming_up() if early else nullcontext():
+        with self._early:
+            if self.allotment.side_by_side and self._after_is_to_start():
+                self._early.enter_context(self.arms["after"].warming_up())
             while step := next_step(state.record()):
                 self._do(step, state)
 
@@ -67,5 +69,20 @@ class Turns:
     def _turn(self, arm: Arm, state: State) -> None:
         if not (recall(state, arm, self.past, self.keep) or reuse(state, arm, self.keep, self.progress.say)):
             Asking(
-                state, arm, self.allotment, self.keep, self.progress, self.check_stop, self.stopwatch
+                state,
+                arm,
+                self.allotment,
+                self.keep,
+                self.progress,
+                self.check_stop,
+                self.stopwatch,
+                self._overlap,
             ).take()
+
+    def _overlap(self) -> None:
+        """Over half of a start needs no GPU, so after does that while stock is asked."""
+        if self._after_is_to_start() and self.arms["before"].passed_a_gate:
+            self._early.enter_context(self.arms["after"].warming_up(gated=True))
+
+    def _after_is_to_start(self) -> bool:
+        return self.arms["after"].untouched and not self.past and "after" not in self.reusable.by_role

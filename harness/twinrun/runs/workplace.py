@@ -32,6 +32,8 @@ class Workplace:
     """Called often. It raises, with no `Exception`, when the run has to stop."""
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     pass_env: Sequence[str] = ()
+    starts_early: bool = True
+    """Whether after may begin to start before stock has ended."""
     short_way: bool = True
     """Whether a pass may rest on the replay."""
 

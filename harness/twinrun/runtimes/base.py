@@ -129,6 +129,14 @@ class Scheduler(Protocol):
         """Join the queue, and do not wait. Every start of the target comes within the context."""
 
 
+@runtime_checkable
+class Receiving(Protocol):
+    """What a `Running` adds if its runtime can start one arm while another has the same GPUs."""
+
+    def put(self, path: str, data: bytes) -> None:
+        """Add a file to those of `Launch.inside`."""
+
+
 class Disk(Protocol):
     """Where checkpoints are. One that twinrun cannot see is read under the Python of `build`."""
 

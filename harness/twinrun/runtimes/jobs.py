@@ -13,6 +13,7 @@ from twinrun.runtimes.base import Build, Event, Files, Launch
 FOLDER = "twinrun-job"
 AGENT = "agent.py"
 EVENTS = "events.jsonl"
+SITE = "site"
 LAYER = "layer.tar"
 
 _INSIDE = Path(__file__).parent / "inside"
@@ -50,9 +51,9 @@ def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:
         **_job(
             do="launch", args=args, defaults=defaults, probe=probing, watch=dict(launch.watch), inside=inside
         ),
-        **{f"site/{path}": code for path, code in launch.inside.items()},
-        "site/twinrun_arm.py": (_INSIDE / "arm.py").read_bytes(),
-        "site/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
+        **{f"{SITE}/{path}": code for path, code in launch.inside.items()},
+        f"{SITE}/twinrun_arm.py": (_INSIDE / "arm.py").read_bytes(),
+        f"{SITE}/sitecustomize.py": (_INSIDE / "witness.py").read_bytes(),
         _CHANNELS: (_INSIDE / _CHANNELS).read_bytes(),
         "probe.py": launch.probe or b"",
     }

@@ -8,6 +8,7 @@ import sys
 from . import __version__, model
 from .faults import Faults
 from .server import Server, log, log_exception
+from .v1.worker.worker_base import WorkerWrapperBase
 
 
 def main():
@@ -25,6 +26,7 @@ def main():
     log(f"Initializing a V1 LLM engine (v{__version__}) with config: model={arguments.model!r}")
     faults = Faults.from_environment()
     try:
+        WorkerWrapperBase().init_device()
         kernel = model.load(faults)
     except Exception:
         log_exception("EngineCore failed to start.")

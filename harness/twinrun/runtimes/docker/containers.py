@@ -83,6 +83,10 @@ def job_container(
         yield container
 
 
+def add_to_job(container: Container, files: jobs.Job) -> None:
+    container.put_archive("/", _archive(files, []))
+
+
 def events_of(container: Container) -> list[Event]:
     return jobs.read_events(job_file(container, jobs.EVENTS))
 

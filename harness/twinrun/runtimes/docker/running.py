@@ -10,6 +10,7 @@ from docker.models.containers import Container
 
 from twinrun import redaction
 from twinrun.errors import NodeFault
+from twinrun.runtimes import jobs
 from twinrun.runtimes.base import Event
 from twinrun.runtimes.docker import containers
 from twinrun.runtimes.docker.engines import engine_faults
@@ -65,6 +66,10 @@ class RunningContainer:
     def events(self) -> list[Event]:
         with engine_faults("read from a container"):
             return containers.events_of(self._container)
+
+    def put(self, path: str, data: bytes) -> None:
+        with engine_faults("write to a container"):
+            containers.add_to_job(self._container, {f"{jobs.SITE}/{path}": data})
 
     def stop(self) -> None:
         # It may have ended by itself. If the engine is at fault, removing the container says so.

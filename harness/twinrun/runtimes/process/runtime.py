@@ -206,6 +206,9 @@ class _RunningProcess:
     def events(self) -> list[Event]:
         return jobs.read_events((self._folder / jobs.EVENTS).read_bytes())
 
+    def put(self, path: str, data: bytes) -> None:
+        (self._folder / jobs.SITE / path).write_bytes(data)
+
 
 def _watched(installation: _Installation, launch: Launch) -> tampering.Watched:
     from huggingface_hub.constants import HF_HUB_CACHE

@@ -12,6 +12,7 @@ from twinrun.files.artifacts import make_way, share
 from twinrun.records.failures import Failure
 from twinrun.records.results import ArmResult, Attempt, PatchedFile, Reuse, Role
 from twinrun.records.samples import Sample
+from twinrun.runs.ahead import Ahead
 from twinrun.runs.baselines import Baseline, shelf_name
 from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
@@ -147,6 +148,10 @@ class Arm:
 
     def warming_up(self, *, gated: bool = False) -> AbstractContextManager[None]:
         return self._begin().early(gated=gated)
+
+    @property
+    def ahead(self) -> Ahead | None:
+        return self._start.ahead if self._start else None
 
     @property
     def untouched(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from twinrun.records.failures import Failure
+from twinrun.runs.ahead import Ahead, Early
 from twinrun.runs.answers import Pass
 from twinrun.runs.arms import Arm
 from twinrun.runs.journal import Entry, Step
@@ -12,6 +13,8 @@ from twinrun.runs.state import State
 from twinrun.runs.stopwatch import Stopwatch
 from twinrun.runs.workplace import Allotment, Progress
 from twinrun.statistics import Ask
+from twinrun.suites.base import ScoredLater, Suite
+from twinrun.suites.checking import Checking
 from twinrun.suites.client import Client
 from twinrun.suites.inside import Inside
 
@@ -74,10 +77,15 @@ class Asking:
 
         current, failure = Pass(arm.role, arm.attempt_number, ask), None
         client = client.within(arm.within(suite.suite.name, suite.samples("before")))
+        ahead, form = self.state.arms["after"].ahead if arm.role != "reference" else None, suite.suite
+        early = self._ahead_of_time(ahead, form, ask) if ahead else None
         try:
-            failure = suite.run(current, client, against_before=self.state.held_to_before(arm), count=count)
+            held = self.state.held_to_before(arm)
+            failure = suite.run(current, client, against_before=held, count=count, early=early)
             if failure and arm.role == "before" and not self.state.prepared.plan.target.expect:
                 failure = suite.rephrase_after(failure, current, client, count)
+                if ahead and suite.suite is not form:
+                    ahead.drop(form)
             if failure:
                 self._failed_in.append(suite)
             return failure
@@ -86,6 +94,19 @@ class Asking:
                 self._unscored.append((suite, current))
             else:
                 self._keep_pass(suite, current, failure)
+
+    def _ahead_of_time(self, ahead: Ahead, suite: Suite, ask: Ask) -> Early | None:
+        """In stock's turn, begin the same pass of after. In after's, give what has come of it."""
+        if self.arm.role == "after":
+            if isinstance(suite, Inside):
+                # It needs the server to itself.
+                ahead.finish(self.check_stop)
+            return ahead.take(suite, ask)
+        # A server of our own skips what stock died of, and need not answer what stock answers in advance.
+        waits = self.state.restarts and (isinstance(suite, Checking) or ask != Ask(1))
+        if not (waits or isinstance(suite, Inside | ScoredLater)):
+            ahead.begin(suite, ask)
+        return None
 
     def _score(self) -> None:
         for suite, current in self._unscored:

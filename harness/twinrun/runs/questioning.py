@@ -5,11 +5,13 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 from twinrun.errors import Inconclusive, NodeFault
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
+from twinrun.runs.ahead import Early, questions_of
 from twinrun.runs.answers import Answers, Pass, deciding_metric
 from twinrun.runs.journal import Asked, Entry
 from twinrun.runs.tries import Tries
@@ -68,16 +70,22 @@ class Questioning(Answers):
         return Ask(len(own) + 1) if role == "after" and len(own) < self._rule.min_passes else None
 
     def run(
-        self, current: Pass, client: Client, *, against_before: bool, count: Callable[[int, int], None]
+        self,
+        current: Pass,
+        client: Client,
+        *,
+        against_before: bool,
+        count: Callable[[int, int], None],
+        early: Early | None = None,
     ) -> Failure | None:
         """Fill `current`, stopping as soon as the answers show the arm failing."""
         # An arm that was sound on the suite's own questions is held to that on the added ones.
         held = against_before or (current.role == "before" and current.ask.added)
         baseline = self.samples("before") if held else []
         self._add(current)
-        client = client.for_pass(current.ask.pass_number)
+        client = early.client if early else client.for_pass(current.ask.pass_number)
         try:
-            if failure := self._fill(current, client, baseline, count):
+            if failure := self._fill(current, client, baseline, count, early):
                 return failure
         except NodeFault:
             raise
@@ -144,13 +152,19 @@ class Questioning(Answers):
         )
 
     def _fill(
-        self, current: Pass, client: Client, baseline: Sequence[Sample], count: Callable[[int, int], None]
+        self,
+        current: Pass,
+        client: Client,
+        baseline: Sequence[Sample],
+        count: Callable[[int, int], None],
+        early: Early | None,
     ) -> Failure | None:
-        added = current.ask.added
-        questions = self.suite.spare_questions[added.start : added.stop] if added else self.suite.questions
+        questions = questions_of(self.suite, current.ask)
         began, check_at = time.monotonic(), _CHECK_EVERY
-        count(0, len(questions))
-        with closing(self.suite.ask(client, questions)) as answers:
+        waiting = partial(count, 0, len(questions))
+        waiting()
+        answers = early.samples(questions, waiting) if early else self.suite.ask(client, questions)
+        with closing(answers):
             for sample in answers:
                 current.add(self._fit(sample).model_copy(update={"pass_number": current.ask.pass_number}))
                 done = len(current.samples)

@@ -112,6 +112,7 @@ class Runner:
                 stopwatch,
                 self.workplace.heed,
                 self.workplace.short_way,
+                self.workplace.starts_early,
             ).take()
         except Inconclusive as error:
             return TargetResult(

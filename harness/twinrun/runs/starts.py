@@ -14,6 +14,7 @@ from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
 from twinrun.records.specs import kind_of
+from twinrun.runs.ahead import Ahead
 from twinrun.runs.allocation import wait_in_queue
 from twinrun.runs.baselines import shelf_name
 from twinrun.runs.endings import why_it_ended
@@ -70,6 +71,8 @@ class Start:
         self._events, self._stopwatch, self._stack = Events.of(progress), workplace.stopwatch, ExitStack()
         self._ready_s: float | None = None
         self._gated = False
+        self.ahead: Ahead | None = None
+        """Set for a start that can be asked before its turn."""
 
     @contextmanager
     def early(self, *, gated: bool = False) -> Iterator[None]:
@@ -85,6 +88,9 @@ class Start:
                 watch.start()
                 self._stack.callback(watch.join)
                 self._stack.callback(ended.set)
+                if not gated:
+                    self.ahead = Ahead(client)
+                    self._stack.callback(self.ahead.drop)
             yield
 
     def run(self, work: Callable[[Running], Failure | None], take_account: Callable[[Running], None]) -> None:
@@ -113,7 +119,7 @@ class Start:
             raise
 
     def serve(self, ask: Callable[[Client], Failure | None], running: Running) -> Failure | None:
-        with self._client(running) as client:
+        with self.ahead.client if self.ahead else self._client(running) as client:
             with self._stopwatch("starting"):
                 if self._runtime.starts_servers and not self._wait(running, client.healthy):
                     return self._failed(self._why_it_ended(running))

@@ -35,6 +35,8 @@ class Turns:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     check_stop: Callable[[], None] = lambda: None
     short_way: bool = True
+    at_once: bool = True
+    """Whether two servers that already run may be asked at the same time."""
     _early: ExitStack = field(default_factory=ExitStack, init=False)
 
     def take(self) -> None:
@@ -68,6 +70,10 @@ class Turns:
 
     def _turn(self, arm: Arm, state: State) -> None:
         if not (recall(state, arm, self.past, self.keep) or reuse(state, arm, self.keep, self.progress.say)):
+            after = self.arms["after"]
+            waits = self.restarts or self.past or after.failure or after.ahead
+            if self.at_once and arm.role == "before" and not waits:
+                self._early.enter_context(after.warming_up())
             Asking(
                 state,
                 arm,

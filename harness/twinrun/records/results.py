@@ -166,7 +166,8 @@ class TargetResult(Value):
 
     @property
     def took_the_short_way(self) -> bool:
-        return self.rests_on == "replay"
+        """Whether it passed with no interval that rules out the margin, where one could have been had."""
+        return self.rests_on not in {None, "interval", "checks"}
 
 
 class PatchRecord(Value):

@@ -79,7 +79,7 @@ def moved(deltas: Sequence[Delta]) -> str:
     )
     checks = [delta for delta in deltas if delta.finding]
     also = f". Likewise in {', '.join(delta.metric for delta in checks[1:])}" if checks[1:] else ""
-    return "; ".join(filter(None, [scores, checks and f"{checks[0].finding}{also}"]))
+    return "; ".join(filter(None, [scores, f"{checks[0].finding}{also}" if checks else ""]))
 
 
 def delta_cells(delta: Delta) -> list[str]:

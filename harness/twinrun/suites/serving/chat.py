@@ -55,13 +55,13 @@ def _tells_the_name(pet: str, name: str, thinks: bool, server: Server) -> Try:
         settings["messages"] = [{"role": role, "content": text} for role, text in turns]
     tried = server.chat(f"{fact} {question}", _THINKING_TOKENS if thinks else _ANSWER_TOKENS, **settings)
     reasons = {"reasons": bool(tried.said.reply.reasoning)} if thinks else {}
-    return tried.judged(right=name in tried.said.text, **reasons)
+    return tried.judged({}, right=name in tried.said.text, **reasons)
 
 
 def _calls(due: tuple[str, str, Any], choice: str, stream: bool, server: Server) -> Try:
     text, name, arguments = due
     how = {"type": "function", "function": {"name": name}} if choice == "named" else choice
-    settings = {"tools": _TOOLS, "tool_choice": how, "stream": stream, **NO_THINKING}
+    settings: dict[str, Any] = {"tools": _TOOLS, "tool_choice": how, "stream": stream, **NO_THINKING}
     tried = server.chat(text, _THINKING_TOKENS // 2, **settings)
     calls = rules.valid_calls(settings, tried.said.reply)
     return tried.judged(called=calls == ([(name, arguments)] if name else []), ends=not tried.said.cut)
@@ -69,12 +69,13 @@ def _calls(due: tuple[str, str, Any], choice: str, stream: bool, server: Server)
 
 def _keeps_to(form: dict[str, Any], seed: int, thinks: bool, server: Server) -> Try:
     text = f"Describe a trip to {_CITIES[seed % len(_CITIES)]}, in the form that is required."
-    settings = {"temperature": 0.7, "seed": seed, "stream": seed % 3 == 0, **({} if thinks else NO_THINKING)}
-    tried = server.chat(text, _THINKING_TOKENS if thinks else _ANSWER_TOKENS, **form, **settings)
+    settings = {**form, "temperature": 0.7, "seed": seed, "stream": seed % 3 == 0}
+    settings |= {} if thinks else NO_THINKING
+    tried = server.chat(text, _THINKING_TOKENS if thinks else _ANSWER_TOKENS, **settings)
     said = tried.said
     # These patterns are short, so an answer that fills the limit has left its pattern.
     astray = said.cut and not said.reply.reasoning and "regex" in form.get("structured_outputs", ())
-    return tried.judged(ends=not said.cut, **({"valid": False} if astray else {}))
+    return tried.judged({}, ends=not said.cut, **({"valid": False} if astray else {}))
 
 
 def _tool_cases() -> Iterator[Case]:
@@ -91,7 +92,7 @@ def _structured_cases() -> Iterator[Case]:
         {"response_format": {"type": "json_schema", "json_schema": {"name": "trip", "schema": schema}}}
         for schema in _SCHEMAS
     ]
-    forms = {
+    forms: dict[str, list[dict[str, Any]]] = {
         "schemas": schemas * 2,
         "choices": [{"structured_outputs": {"choice": _CITIES[at::2]}} for at in (0, 1)] * 2,
         "patterns": [{"structured_outputs": {"regex": pattern}} for pattern in _PATTERNS] * 2,

@@ -69,7 +69,7 @@ class Serving:
             at_once = 1 if self._checks[name].one_at_a_time else self.spec.concurrency
             with closing(concurrently(partial(self._put, server), asked, at_once)) as samples:
                 for sample in samples:
-                    if sample.error and stock and self._by_default:
+                    if sample.error and server.lost and stock and self._by_default:
                         self._deadly.add(findings.check_of(server.lost[0]))
                     yield sample
 

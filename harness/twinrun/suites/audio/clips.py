@@ -12,7 +12,7 @@ import numpy as np
 from twinrun.errors import NodeFault
 from twinrun.files.artifacts import write_atomically
 from twinrun.suites.audio.listening import NotAudio
-from twinrun.suites.audio.listening.audio import read_clip
+from twinrun.suites.audio.listening.audio import format_and_rate, read_clip
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,16 @@ def join(chunks: Sequence[bytes]) -> Clip | None:
 
     if not (chunks := [chunk for chunk in chunks if chunk]):
         return None
+    # Resampling each chunk by itself would put a click at every seam.
+    _, rate = format_and_rate(chunks[0], "The reply")
+    decoded = [read_clip(chunk, rate) for chunk in chunks]
+    if not (parts := [part.samples for part in decoded if part.samples.size]):
+        return None
     file = io.BytesIO()
     try:
-        # Resampling each chunk by itself would put a click at every seam.
-        rate = soundfile.info(io.BytesIO(chunks[0])).samplerate
-        decoded = [read_clip(chunk, rate) for chunk in chunks]
-        if not (parts := [part.samples for part in decoded if part.samples.size]):
-            return None
         soundfile.write(file, np.concatenate(parts), rate, format="FLAC", subtype="PCM_16")
     except soundfile.LibsndfileError as error:
-        raise NotAudio(f"The reply is not audio. It starts with {chunks[0][:40]!r}.") from error
+        raise NotAudio(f"The reply cannot be stored as FLAC at its rate of {rate:,} Hz.") from error
     *seams, duration_s = (round(end / rate, 5) for end in itertools.accumulate(map(len, parts)))
     return Clip(file.getvalue(), duration_s, seams, any(part.cut for part in decoded))
 

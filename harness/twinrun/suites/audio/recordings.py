@@ -1,7 +1,6 @@
 """Recordings with their transcripts, from a folder or a data set on the hub."""
 
 import hashlib
-import io
 import itertools
 import re
 from dataclasses import dataclass
@@ -12,12 +11,10 @@ from twinrun import local
 from twinrun.errors import BadInput, Unreachable
 from twinrun.files.text import read_prose, typed_path
 from twinrun.local.cache import Say, built, recipe_hash
-from twinrun.suites.audio.listening import NotAudio
-from twinrun.suites.audio.listening.audio import RATE, read_audio
+from twinrun.suites.audio.listening.audio import FORMATS, RATE, format_and_rate, read_audio
 from twinrun.suites.audio.listening.words import units_of
 from twinrun.suites.audio.synthetic import local_recordings
 
-_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 _TEXT_COLUMNS = ("text", "transcription", "transcript", "sentence", "normalized_text")
 _FROM_THE_HUB = 64
 # Given a name with no owner, such as `json`, the library would read the files of the working folder.
@@ -46,7 +43,7 @@ def find_recordings(data: str, limit: int | None, cache: Path, say: Say) -> list
     paths = sorted(
         path
         for path in folder.iterdir()
-        if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+        if path.suffix.lower()[1:] in FORMATS and not path.name.startswith(".")
     )
     if not paths:
         raise BadInput(f"{data} holds no WAV, FLAC, Ogg or MP3 file.")
@@ -55,17 +52,10 @@ def find_recordings(data: str, limit: int | None, cache: Path, say: Say) -> list
 
 def download(data: str, count: int, folder: Path, say: Say) -> None:
     """Write the first rows of `NAME[:SUBSET[:SPLIT]]` as a folder of recordings."""
-    import soundfile
-
     say(f"Downloading {count} recordings of {data} (once)")
     rows = _rows(data, count)
     for number, (audio, text) in enumerate(rows):
-        try:
-            kind = soundfile.info(io.BytesIO(audio)).format.lower().replace("wavex", "wav")
-        except soundfile.LibsndfileError:
-            kind = "unknown"
-        if f".{kind}" not in _SUFFIXES:
-            raise NotAudio(f"Row {number} of {data} is not WAV, FLAC, Ogg or MP3 audio.")
+        kind, _ = format_and_rate(audio, f"Row {number} of {data}")
         (folder / f"{number:05}.{kind}").write_bytes(audio)
         (folder / f"{number:05}.txt").write_text(text, encoding="utf-8")
 

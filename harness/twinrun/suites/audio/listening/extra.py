@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from twinrun.errors import BadInput
 
 _MODULES = (
+    "av",
     "faster_whisper",
     "jiwer",
     "onnxruntime",

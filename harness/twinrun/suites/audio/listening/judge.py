@@ -19,7 +19,7 @@ from twinrun.suites.audio.listening.results import JudgeRecord
 if TYPE_CHECKING:
     from twinrun.suites.audio.listening.weights import Weights
 
-SCORER_VERSION = 2
+SCORER_VERSION = 3
 """Raise it with any change to this package that can change a result."""
 
 DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
@@ -27,7 +27,7 @@ DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
 _DNSMOS_FRAME, _DNSMOS_HOP, _DNSMOS_BANDS = 321, 160, 120
 _P835_SAMPLES = 144_160
 _P835_CALIBRATION = (-0.08397278, 1.22083953, 0.0052439)  # Its authors' polynomial for the speech score.
-_LIBRARIES = ("ctranslate2", "faster-whisper", "onnxruntime")
+_LIBRARIES = ("av", "ctranslate2", "faster-whisper", "onnxruntime")
 _WHISPER_SAMPLES, _WHISPER_FRAMES = 30 * RATE, 3000
 _BATCH = 6  # Decoding this many together halves the cost of each.
 

@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "diagnose",
     "inspect",
+    "model_card",
     "run",
 ]
 
@@ -38,7 +39,9 @@ _HOMES = {
     "Settings": "twinrun_service.settings",
     "TwinrunError": "twinrun.errors",
     "Verdict": "twinrun.records.verdicts",
-    **dict.fromkeys(["comment", "compare", "diagnose", "inspect", "run"], "twinrun_service.python.functions"),
+    **dict.fromkeys(
+        ["comment", "compare", "diagnose", "inspect", "model_card", "run"], "twinrun_service.python.functions"
+    ),
 }
 
 if TYPE_CHECKING:
@@ -49,7 +52,7 @@ if TYPE_CHECKING:
     from twinrun.records.results import RunResult
     from twinrun.records.verdicts import Verdict
     from twinrun_service.python.client import Client
-    from twinrun_service.python.functions import comment, compare, diagnose, inspect, run
+    from twinrun_service.python.functions import comment, compare, diagnose, inspect, model_card, run
     from twinrun_service.settings import Settings
 
     __version__: str

@@ -20,7 +20,8 @@ def admit(request: Request, settings: Settings) -> None:
     for image in filter(None, (request.image, request.before.image, request.after.image)):
         admit_image(image, settings)
     for name in filter(
-        None, (request.model, request.before.model, request.after.model, *request.locations())
+        None,
+        (request.model, request.before.model, request.after.model, *request.candidates, *request.locations()),
     ):
         on_the_hub = _HUB_NAME.fullmatch(name) and not os.path.lexists(name)
         if not (on_the_hub or re.fullmatch(rf"{local.PREFIX}[\w.-]+", name)):

@@ -132,6 +132,7 @@ def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> R
         null=plan.null,
         margin=settings.margin,
         alpha=settings.alpha,
+        **request.acceptance(),
         patch=plan.patch_record,
         twinrun_version=version("twinrun"),
     )
@@ -176,17 +177,21 @@ def _runner(
     workplace: Workplace,
     progress: Progress,
 ) -> Runner:
-    workplace = replace(workplace, rule=workplace.rule.model_copy(update={"min_passes": order.min_passes}))
+    rule = workplace.rule.model_copy(update={"min_passes": order.min_passes, **order.request.acceptance()})
+    workplace = replace(workplace, rule=rule, short_way=workplace.short_way and not rule.accepts_a_loss)
     return Runner(plan, targets, workplace, progress, RunArchive(claim), _baselines(claim, order, settings))
 
 
 def _baselines(claim: Claim, order: Order, settings: Settings) -> StoredBaselines:
-    """A bisection always reuses what it asked itself, and for either arm."""
+    """A bisection always reuses what it asked itself, and for either arm. So do candidates, for stock."""
     since: dict[Role, datetime] = {}
     if settings.reuse_days and not order.request.fresh:
         since["before"] = datetime.now(UTC) - timedelta(days=settings.reuse_days)
     if began := order.bisecting_since:
         since["before"] = since["after"] = min(since.get("before", began), began)
+    elif order.request.candidates:
+        began = Store(claim.engine).run(claim.run_id).created_at
+        since.setdefault("before", began)
     return StoredBaselines(claim.engine, settings.artifacts_of, since, began)
 
 

@@ -11,6 +11,7 @@ from twinrun.github.api import VLLM
 from twinrun.github.commits import MAX_COMMITS
 from twinrun.patches import read_patch_text
 from twinrun.patches.patch import MAX_DIFF_BYTES
+from twinrun.records.deltas import Acceptance
 from twinrun.records.documents import validate
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
 from twinrun.records.values import Value, repeated
@@ -96,7 +97,7 @@ class BisectOrder(Serving):
         return self
 
 
-class Submission(Serving):
+class Submission(Serving, Acceptance):
     """A fix; an image with a patch or a pull request; or two images."""
 
     fix: Text | None = None
@@ -110,6 +111,8 @@ class Submission(Serving):
     before: Text | Override = Override()
     after: Text | Override = Override()
     """An image or a server's URL, or all that this arm does differently."""
+    candidates: list[Text] = Field(default_factory=list, max_length=100)
+    """Checkpoints to hold against `model`, which is asked once for all of them."""
     null: bool = False
     require_all: bool = False
     accept_change: bool = False

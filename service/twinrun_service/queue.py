@@ -170,6 +170,7 @@ def require_fitting_nodes(plan: Plan, nodes: Mapping[str, Sequence[Gpu]]) -> Non
 
 
 def without_secrets(request: Request) -> Request:
+    _refuse_secrets({}, request.candidates)
     for part in (request, request.before, request.after):
         named = filter(
             None, [part.image, part.model, request.pr, *request.locations(), *request.option_flags()]

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 from twinrun.compare import compare
 from twinrun.errors import BadInput
 from twinrun.statistics import Rule
+from twinrun_service.python import functions
 
 LATER = "2999-01-01T00-00-00.000001"
 FILTERS = [{"name": name, "filter": [{"function": "take_first"}]} for name in ("strict-match", "any")]
@@ -439,3 +441,58 @@ def test_the_real_loss_from_quantizing_shows_only_when_paired(reference_data):
     assert (found.verdict, delta.before, delta.after) == ("regressed", 0.4375, 0.34375)
     assert (delta.worse, delta.better, round(delta.p_value, 3), found.notes) == (21, 6, 0.003, [])
     assert run(*(next(folder.glob("*/results_*")) for folder in folders)).verdict == "undecided"
+
+
+def test_the_real_loss_against_an_acceptable_one(twinrun, reference_data):
+    folders = [reference_data / "lm-eval" / name for name in ("bf16", "nvfp4")]
+    card = twinrun("compare", *folders, "--max-loss", 0.25, "--model-card")
+    assert (card.code, "| 43.75% | 34.38% | 78.6% |" in card.out) == (0, True)
+    rules = [Rule(max_loss=0.005), Rule(max_loss=0.1), Rule(min_recovery=0.99)]
+    verdicts = [compare(*folders, rule, tolerance=0.005).verdict for rule in rules]
+    assert verdicts == ["regressed", "undecided", "regressed"]
+
+
+def test_every_task_has_to_clear_an_acceptable_loss_or_be_left_out(before, after):
+    def verdict(max_loss, **options):
+        return compare(
+            before.folder, after.folder, Rule(max_loss=max_loss), tolerance=0.005, **options
+        ).verdict
+
+    for arm, likelihood in ((before, -5), (after, -6)):
+        arm.edit_rows(lambda row: row.update(acc=1.0), "pick_a")
+        arm.edit_rows(lambda row, it=likelihood: row.update(word_perplexity=[it, 2]), "text")
+    assert run(before.folder, after.folder, tasks=["text"]).verdict == "regressed"
+    assert [verdict(0.1), verdict(0.65), verdict(0.65, leave_out=["text"])] == [
+        "regressed",
+        "undecided",
+        "no_harm",
+    ]
+    assert verdict(0.4, leave_out=["text"]) == "undecided"
+    with pytest.raises(BadInput, match="Neither arm has a task txet"):
+        verdict(0.65, leave_out=["txet"])
+    with pytest.raises(BadInput, match="leaves no task"):
+        verdict(0.65, leave_out=["text", "words", "pick"])
+
+
+def test_the_card_has_each_task_the_average_and_a_command_that_repeats_it(twinrun, before, after):
+    after.edit_results(lambda results: results.update(model_name="a|b <i>"))
+    for arm in (before, after):
+        for task in ("pick_a", "pick_b"):
+            arm.edit_rows(lambda row: row.update(acc=1.0), task)
+    options = "--leave-out", "text", "--min-recovery", 0.9, "--model-card"
+    done = twinrun("compare", before.folder, after.folder, *options)
+    lines = done.out.splitlines()
+    assert (done.code, "twinrun's verdict is `regressed`." in lines) == (1, True)
+    assert r"| Task | Metric | m | a\|b \<i\> | Recovery | Interval |" in lines
+    assert "| words | exact_match,strict-match | 66.67% | 26.67% | 40.0% |" in done.out
+    assert "| Average |  | 83.33% | 63.33% | 76.0% |  |" in lines
+    assert "- words: 30 questions, lm-eval 0.4.13, shots 0, chat template off, temperature 0.0;" in done.out
+    assert twinrun(*shlex.split(lines[-2])[1:], "--model-card").out == done.out
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_loss": 5}, {"min_recovery": 99}, {"max_loss": 0.1, "min_recovery": 0.9}]
+)
+def test_an_acceptable_loss_that_cannot_be_meant(before, after, options):
+    with pytest.raises(BadInput, match=r"less than 1|not both"):
+        functions.compare(before.folder, after.folder, **options)

@@ -289,3 +289,29 @@ def test_each_prompt_goes_on_where_the_last_one_ended():
     assert [list(map(len, batch)) for batch in batches] == [list(shape.lengths) for shape in chosen]
     tokens = [token for batch in batches for prompt in batch for token in prompt]
     assert tokens == [n % 7 for n in range(len(tokens))]
+
+
+def test_modules_are_ranked_by_what_reaches_the_stream_and_not_by_their_own_error():
+    def made(module, norm, error=0, side="out.0"):
+        sizes = {"overall_gain": error, "error": error} if error else {}
+        return {f"{module} {side}": tensor(module, sizes).model_copy(update={"norm": norm})}
+
+    def layer(name, attention, mlp, errors):
+        return (
+            made(f"{name}.attn.qkv", 500, errors[0])
+            | made(f"{name}.attn", attention)
+            | made(f"{name}.mlp.down", mlp, errors[1])
+            | made(f"{name}.mlp", mlp)
+            | made(name, mlp)
+            | made(name, 40, side="out.1")
+        )
+
+    tensors = layer("model.layers.0", 20, 30, (0.04, 0.05)) | layer("model.layers.1", 4, 9, (0.1, 0.001))
+    ranked = found({}, tensors=tensors | made("head", 7, 0.025)).numerics.ranking
+    assert [(module.name, module.error, module.added) for module in ranked] == [
+        ("model.layers.0.mlp.down", 0.05, 0.03),
+        ("head", 0.025, 0.025),
+        ("model.layers.0.attn.qkv", 0.04, 0.02),
+        ("model.layers.1.attn.qkv", 0.1, 0.01),
+    ]
+    assert found({}, tensors=tensors, unshared=list("abcd")).numerics.ranking == []

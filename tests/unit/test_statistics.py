@@ -274,3 +274,45 @@ def test_counts_are_compared_by_fishers_exact_test(counts):
 )
 def test_every_fifth_on_one_arm_is_more_often_and_a_few_on_both_is_not(counts, more):
     assert more_often(*counts, alpha=RULE.alpha) is more
+
+
+@pytest.mark.parametrize(
+    ("max_loss", "verdict"), [(0.2, "no_harm"), (0.1, "undecided"), (0.08, "undecided"), (0.03, "regressed")]
+)
+def test_an_acceptable_loss_is_ruled_out_shown_or_neither(max_loss, verdict):
+    rule = Rule(max_loss=max_loss)
+    paired_, alone = table(400, 45, 5, rule), unpaired("s", ACCURACY, Total(0.7, 900), Total(0.6, 900), rule)
+    assert [(d.verdict, d.margin, d.acceptable) for d in (paired_, alone)] == [(verdict, max_loss, True)] * 2
+
+
+@pytest.mark.parametrize(("metric", "right", "wrong"), [(ACCURACY, 1, 0), (ERRORS, 0, 1)])
+def test_a_recovery_is_a_share_of_what_before_had_right(metric, right, wrong):
+    before, after = [right] * 400 + [wrong] * 1600, [right] * 360 + [wrong] * 1640
+    found = {share: look(before, after, metric, Rule(min_recovery=share)) for share in (0.8, 0.9, 0.97)}
+    assert [delta.verdict for delta in found.values()] == ["no_harm", "undecided", "regressed"]
+    assert found[0.8].margin == pytest.approx(0.04)
+
+
+def test_a_low_score_still_has_to_recover_unless_it_is_zero():
+    rule = Rule(min_recovery=0.99)
+    low, zero = look([1] + [0] * 199, [0] * 200, rule=rule), look([0] * 200, [0] * 200, rule=rule)
+    assert (low.decides, low.verdict, zero.decides) == (True, "undecided", False)
+
+
+def test_an_acceptable_loss_forgives_nothing_in_nats():
+    delta = look([2.0] * 10, [2.1] * 10, NATS, Rule(max_loss=0.5))
+    assert (delta.verdict, delta.acceptable) == ("regressed", False)
+
+
+def test_at_exactly_the_least_recovery_neither_verdict_comes_more_often_than_alpha():
+    """Summed over the outcomes. Before scores 0.6, and after loses 0.09 and gains 0.03, which leaves 0.54."""
+    n, rule, passing, failing = 150, Rule(min_recovery=0.9, alpha=0.05), 0, 0
+    for lost, gained in np.ndindex(32, 16):
+        least, most = table(n, lost, gained, rule).losses
+        kept = np.arange(n - lost - gained + 1)
+        chances = stats.multinomial.pmf([lost, gained, kept[-1]], n, [0.09, 0.03, 0.88])
+        chances *= stats.binom.pmf(kept, kept[-1], 0.51 / 0.88)
+        margins = rule.margin_for(ACCURACY, (kept + lost) / n)
+        passing, failing = passing + chances[most <= margins].sum(), failing + chances[least > margins].sum()
+    assert rule.alpha / 2 < passing < rule.alpha
+    assert rule.alpha / 2 < failing < rule.alpha

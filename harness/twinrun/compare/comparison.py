@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import Field, JsonValue
+
 from twinrun.compare import guards, impossible, sameness
 from twinrun.compare.outputs import UNNAMED, Output, find_outputs, holds
 from twinrun.compare.rows import LOG_PREFIX, doc_ids, read_answers
 from twinrun.compare.scores import Run, Scores
 from twinrun.errors import BadInput
-from twinrun.records.deltas import Delta, Metric
-from twinrun.records.values import Value
+from twinrun.records.deltas import Acceptance, Delta, Metric
+from twinrun.records.samples import Side
 from twinrun.records.verdicts import Verdict, overall
 from twinrun.statistics import Rule, paired, unpaired
 from twinrun.suites import collapse
@@ -27,10 +29,15 @@ class _NoMetric(Exception):
     """A suite has no score that can be compared."""
 
 
-class Comparison(Value):
+class Comparison(Acceptance):
     verdict: Verdict
     deltas: list[Delta]
     notes: list[str]
+    models: dict[Side, str] = Field(default_factory=dict)
+    protocols: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
+    """By suite, how lm-eval says that it asked."""
+    command: str = ""
+    """Repeats the comparison."""
 
 
 def compare(
@@ -42,12 +49,15 @@ def compare(
     tasks: Sequence[str] = (),
     metric: str | None = None,
     all_runs: bool = False,
+    leave_out: Sequence[str] = (),
 ) -> Comparison:
     """`tolerance` is in nats, for perplexities. Only the newest run counts, unless `all_runs`."""
     sameness.require_different_files([before], [after])
-    first, second = _match_tasks(before, after, tasks)
+    first, second = _match_tasks(before, after, tasks, leave_out)
     nested = [(outer, inner) for outer, inner in ((before, after), (after, before)) if holds(outer, inner)]
     notes = [f"{outer} was read without {inner}, which is the other arm." for outer, inner in nested]
+    if leave_out:
+        notes.append(f"Left out as asked: {', '.join(leave_out)}.")
     if not all_runs:
         notes += [*_older_runs(before, first), *_older_runs(after, second)]
         first, second = ({task: runs[-1:] for task, runs in arm.items()} for arm in (first, second))
@@ -55,7 +65,7 @@ def compare(
     for task in first:
         sameness.require_different_files(*([output.path for output in arm[task]] for arm in (first, second)))
         suites[_suite_of(first[task][-1], second[task][-1])].append(task)
-    deltas, verdicts, unscored = [], [], []
+    deltas, verdicts, unscored, unjudged = [], [], [], []
     for name, members in suites.items():
         suite = _Suite(name, *({task: arm[task] for task in members} for arm in (first, second)))
         # Differences between such scores would be shown as gains and losses, and are neither.
@@ -65,23 +75,46 @@ def compare(
         except _NoMetric as error:
             found = []
             unscored.append(str(error))
+        if rule.accepts_a_loss and found and not found[0].acceptable:
+            # Its tolerance is for rounding, which every honest quantization exceeds.
+            found[0] = found[0].model_copy(update={"informational": True, "note": None})
+            unjudged.append(f"{name} has no score between 0 and 1, so the acceptable loss cannot judge it.")
         deltas += found
         verdicts += [*unsound, *(delta.verdict for delta in found if delta.decides), *suite.collapses()]
         notes += suite.notes
     if len(unscored) == len(suites):
         raise BadInput(unscored[0])
-    if unscored:
+    if unscored or unjudged:
         # The other tasks can show harm, but cannot clear these.
         verdicts.append(Verdict.UNDECIDED)
-        notes += [*unscored, "Such a task is left out, and prevents a pass unless --task names only others."]
+        notes += [*unscored, *unjudged, "Such a task prevents a pass, unless --leave-out names it."]
     if not verdicts:
         notes.append("No task has a score that could show a loss. Compare on a task that the model can do.")
     verdict = overall(verdicts or [Verdict.UNDECIDED])
-    return Comparison(verdict=verdict, deltas=deltas, notes=list(dict.fromkeys(notes)))
+    return Comparison(
+        verdict=verdict,
+        deltas=deltas,
+        notes=list(dict.fromkeys(notes)),
+        models={"before": _model(before, first), "after": _model(after, second)},
+        protocols={name: _protocol(first[members[0]][-1]) for name, members in suites.items()},
+        **rule.acceptance(),
+    )
 
 
-def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outputs, Outputs]:
+def _model(path: Path, outputs: Outputs) -> str:
+    summaries = (runs[-1].summary for runs in outputs.values())
+    return next((summary.model_name for summary in summaries if summary and summary.model_name), path.name)
+
+
+def _protocol(output: Output) -> dict[str, JsonValue]:
+    return guards.protocol(output.summary, output.task) if output.summary else {}
+
+
+def _match_tasks(
+    before: Path, after: Path, wanted: Sequence[str], unwanted: Sequence[str]
+) -> tuple[Outputs, Outputs]:
     first, second = _wanted(before, after, wanted), _wanted(after, before, wanted)
+    _leave_out(unwanted, first, second)
     for path, renamed, other in ((after, second, first), (before, first, second)):
         outputs = [output for runs in renamed.values() for output in runs]
         # lm-eval stamps its files. Whether a renamed one has the other's task shows in its questions.
@@ -95,8 +128,19 @@ def _match_tasks(before: Path, after: Path, wanted: Sequence[str]) -> tuple[Outp
             for path, extra in ((before, first.keys() - second.keys()), (after, second.keys() - first.keys()))
             if extra
         ]
-        raise BadInput(f"The arms ran different tasks: {'; '.join(only)}. Choose among them with --task.")
+        raise BadInput(f"The arms ran different tasks: {'; '.join(only)}. Use --task or --leave-out.")
     return first, second
+
+
+def _leave_out(names: Sequence[str], *arms: dict[str, list[Output]]) -> None:
+    known = [(arm, task, {task, _suite_of(outputs[-1])}) for arm in arms for task, outputs in arm.items()]
+    if unknown := set(names).difference(*(spellings for _, _, spellings in known)):
+        raise BadInput(f"Neither arm has a task {min(unknown)} to leave out.")
+    for arm, task, spellings in known:
+        if spellings.intersection(names):
+            del arm[task]
+    if not all(arms):
+        raise BadInput("--leave-out leaves no task to compare.")
 
 
 def _wanted(path: Path, other_arm: Path, wanted: Sequence[str]) -> dict[str, list[Output]]:

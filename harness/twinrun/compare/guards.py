@@ -1,5 +1,6 @@
 """Refuse to compare runs that were not asked the same thing, and say what differs."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
@@ -55,6 +56,27 @@ def require_same_questions(first: Answers, second: Answers) -> None:
         )
 
 
+def protocol(summary: Summary, task: str) -> dict[str, Any]:
+    """What a reader needs to ask the same, under the names that a run's suites give it."""
+    generation = _generation(summary, task)
+    found = {
+        "lm_eval": summary.lm_eval_version,
+        "shots": summary.shots.get(task),
+        "chat": summary.chat_template_sha is not None,
+        "max_tokens": generation.get("max_gen_toks"),
+        **{key: generation.get(key) for key in ("temperature", "top_p", "top_k")},
+    }
+    plain = {key: value for key, value in found.items() if isinstance(value, str | int | float)}
+    return {
+        key: value for key, value in plain.items() if not isinstance(value, float) or math.isfinite(value)
+    }
+
+
+def _generation(summary: Summary, task: str) -> dict[str, Any]:
+    own = summary.configs.get(task, {}).get("generation_kwargs")
+    return _keywords(own) | _keywords(summary.config.get("gen_kwargs"))
+
+
 def _asked(answers: Answers, doc_id: int) -> Mapping[str, Any]:
     """Read again, since the prompts are too large to keep. A pipe cannot be."""
     again = rows(answers.path) if answers.path.is_file() else ()
@@ -63,11 +85,10 @@ def _asked(answers: Answers, doc_id: int) -> Mapping[str, Any]:
 
 def _settings(summary: Summary, task: str, prompts_seen: bool) -> dict[str, Any]:
     config, model_args = summary.configs.get(task, {}), _keywords(summary.config.get("model_args"))
-    generation = _keywords(config.get("generation_kwargs")) | _keywords(summary.config.get("gen_kwargs"))
     settings = {
         "the number of shots (num_fewshot)": summary.shots.get(task),
         "the number of questions (--limit)": summary.questions(task),
-        **{f"generation setting {key}": value for key, value in generation.items()},
+        **{f"generation setting {key}": value for key, value in _generation(summary, task).items()},
         **{f"the token limit {key}": str(model_args[key]) for key in _TOKEN_LIMITS if key in model_args},
         **{f"the task's {key}": config.get(key) for key in _SCORING},
     }

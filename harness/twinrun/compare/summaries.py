@@ -31,6 +31,7 @@ class Summary(BaseModel):
     config: dict[str, Any] = {}
     date: Any = None
     """When the run began, which tells it from another with the same scores."""
+    lm_eval_version: Any = None
     model_name: str | None = None
     system_instruction_sha: str | None = None
     chat_template_sha: str | None = None

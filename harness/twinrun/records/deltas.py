@@ -1,6 +1,9 @@
 """One metric on both arms, paired by question."""
 
 import math
+from typing import Any, Self
+
+from pydantic import Field, model_validator
 
 from twinrun.records.values import Value
 from twinrun.records.verdicts import Verdict
@@ -16,6 +19,28 @@ class Metric(Value):
     """Of a metric with a tolerance."""
     margin: float | None = None
     """Replaces the run's, for a score that too few questions measure to rule out so small a loss."""
+
+
+class Acceptance(Value):
+    """The loss that is acceptable on each task, in either of two forms."""
+
+    max_loss: float | None = Field(None, gt=0, lt=1)
+    """In the margin's unit: 0.01 is one point."""
+    min_recovery: float | None = Field(None, gt=0, lt=1)
+    """As the share of before's score that after has to keep."""
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if self.max_loss and self.min_recovery:
+            raise ValueError("give either the largest loss or the least recovery, not both")
+        return self
+
+    @property
+    def accepts_a_loss(self) -> bool:
+        return bool(self.max_loss or self.min_recovery)
+
+    def acceptance(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Acceptance.model_fields))
 
 
 class Delta(Value):
@@ -39,6 +64,8 @@ class Delta(Value):
     higher_is_better: bool = True
     unit: str = "fraction"
     margin: float | None = None
+    acceptable: bool = False
+    """The margin is a loss that the user accepts, so only a larger one is `regressed`."""
     confidence: float | None = None
     """The one-sided level of each of `low` and `high`."""
     passes_before: int = 1

@@ -19,6 +19,17 @@ class ModuleGap(Value):
     flagged: bool = False
 
 
+class RankedModule(Value):
+    """What one module of another checkpoint adds to the error."""
+
+    name: str
+    """As vLLM names it."""
+    error: float
+    """Of its own result, as a share of stock's."""
+    added: float
+    """The same as a share of the residual stream, which is what later layers get of it."""
+
+
 class Hunk(Value):
     """A stretch of the patch, from the patched file."""
 
@@ -43,6 +54,8 @@ class Numerics(Value):
     """Top-20 KL in nats a token on the compiled path, and what rounding gives on stock."""
     modules: list[ModuleGap] = Field(default_factory=list)
     """In the order of the forward pass. Empty where none differs."""
+    ranking: list[RankedModule] = Field(default_factory=list)
+    """Where only the arms' checkpoints differ, the modules beyond rounding, with the most harmful first."""
     hunks: list[Hunk] = Field(default_factory=list)
     """The changes that ran in `module`, or while the weights loaded."""
 

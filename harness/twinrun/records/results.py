@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from twinrun.errors import BadInput
-from twinrun.records.deltas import Delta
+from twinrun.records.deltas import Acceptance, Delta
 from twinrun.records.failures import Diagnosis, FailureKind
 from twinrun.records.gpus import Gpu
 from twinrun.records.numerics import NOT_ASKED, Numerics
@@ -220,7 +220,7 @@ class RunSummary(Value):
     finished_at: datetime | None = None
 
 
-class RunResult(RunSummary):
+class RunResult(RunSummary, Acceptance):
     command: str
     """Repeats the run."""
     runtime: str

@@ -49,6 +49,8 @@ def _subject(run: RunResult) -> str:
     if run.patch:
         words += f", patch `{phrases.short(run.patch.sha256)}`"
         words += f" at commit {_code(phrases.short(run.patch.head))}" if run.patch.head else ""
+    if run.accepts_a_loss:
+        return f"{words}. {phrases.accepted(run)} False-alarm budget {100 * run.alpha:g}%."
     return f"{words}. Margin {100 * run.margin:g} pt, false-alarm budget {100 * run.alpha:g}%."
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from twinrun.files.text import printable as printable
-from twinrun.records.deltas import Delta
+from twinrun.records.deltas import Acceptance, Delta
 from twinrun.records.numerics import NOT_ASKED
 from twinrun.records.results import (
     ArmResult,
@@ -46,6 +46,12 @@ def change(value: float, unit: str) -> str:
 
 def size(value: float, unit: str) -> str:
     return f"{100 * value:.3g} pt" if unit == "fraction" else f"{value:.2g} {unit}".removesuffix(" value")
+
+
+def accepted(given: Acceptance) -> str:
+    if given.min_recovery:
+        return f"Each task has to recover {100 * given.min_recovery:g}% of its score."
+    return f"Each task may lose {size(given.max_loss, 'fraction')}." if given.max_loss else ""
 
 
 def duration(seconds: float) -> str:

@@ -7,11 +7,13 @@ from twinrun import server_args
 from twinrun.patches import FileChange, changed_code
 from twinrun.records.numerics import NOT_ASKED, Hunk, Numerics
 from twinrun.records.results import PatchedFile
+from twinrun.runs.acceptance import only_checkpoints_differ
 from twinrun.runs.baselines import SIDES
 from twinrun.runs.preparation import Prepared, PreparedArm
 from twinrun.suites.inside import Dissection, Mark
 
 _HUNK_LINES, _MOST_HUNKS = 6, 20
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ def bearing(
 ) -> Bearing:
     """`files` gives after's. `allowed` is whether the user's settings leave the short way open."""
     numerics, target = found.numerics, prepared.plan.target
+    if numerics.ranking and only_checkpoints_differ(prepared):
+        first = ", ".join(f"{module.name} ({module.added:.1%})" for module in numerics.ranking[:_NAMED])
+        reason = (
+            f"{len(numerics.ranking)} modules differ beyond rounding. "
+            f"These add the most error to the residual stream: {first}."
+        )
+        return Bearing(numerics.model_copy(update={"reason": reason}))
+    numerics = numerics.model_copy(update={"ranking": []})
     if numerics.finding == "diverged":
         hunks = list(_hunks(prepared.changes, found))[:_MOST_HUNKS]
         related = bool(prepared.changes) and _of_one_origin(prepared)

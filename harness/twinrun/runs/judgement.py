@@ -143,7 +143,8 @@ def _judge(findings: Findings) -> Judgement:
     if worse := _deciding(findings, Verdict.REGRESSED):
         numerics = findings.bearing.numerics
         where = f" {numerics.reason}" if numerics.finding == "diverged" else ""
-        return Verdict.REGRESSED, f"Worse beyond noise: {phrases.moved(worse)}.{where}"
+        beyond = "the acceptable loss" if all(delta.acceptable for delta in worse) else "noise"
+        return Verdict.REGRESSED, f"Worse beyond {beyond}: {phrases.moved(worse)}.{where}"
     if findings.shortfalls:
         return Verdict.UNDECIDED, " ".join(findings.shortfalls)
     expect = findings.target.expect

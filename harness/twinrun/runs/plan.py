@@ -16,6 +16,7 @@ from twinrun.records.documents import validate
 from twinrun.records.results import PatchRecord, Role
 from twinrun.records.specs import SuiteSpec, installed, kind_of, suite_keys
 from twinrun.records.targets import Override, Target, is_endpoint
+from twinrun.runs.candidates import one_by_one
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
 from twinrun.runtimes import registry
@@ -55,6 +56,10 @@ class Plan:
 
 
 def make_plan(request: Request, workplace: Workplace) -> Plan:
+    if request.candidates:
+        plans = [make_plan(each, workplace) for each in one_by_one(request)]
+        title = f"{', '.join(request.candidates)} against {request.before.model or request.model}"
+        return replace(plans[0], title=title, targets=[target for plan in plans for target in plan.targets])
     _check_form(request)
     fix = load_fix(request.fix) if request.fix else None
     chosen = _chosen_targets(fix, request)

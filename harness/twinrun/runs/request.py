@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue
 from twinrun import redaction, server_args
 from twinrun.errors import BadInput
 from twinrun.github.pull_requests import PullRequest
+from twinrun.records.deltas import Acceptance
 from twinrun.records.specs import kind_of, kinds
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
 from twinrun.records.values import Value
@@ -54,7 +55,7 @@ class PatchFile(Value):
     text: str
 
 
-class Request(Value):
+class Request(Acceptance):
     fix: Text | None = None
     image: Text | None = None
     patch: list[Text] = Field(default_factory=list)
@@ -84,6 +85,8 @@ class Request(Value):
     inspect: bool = True
     args: Arguments = Field(default_factory=list)
     env: Environment = Field(default_factory=dict)
+    candidates: list[Text] = Field(default_factory=list)
+    """Checkpoints, each of which is the after arm of a target of its own."""
     before: Override = Override()
     after: Override = Override()
 
@@ -112,6 +115,8 @@ class Request(Value):
         ]
         for name in ("local", "null", "fresh", "require_all", "accept_change"):
             words += _flag(name, getattr(self, name) or None)
+        words += _flag("candidate", self.candidates)
+        settings |= self.acceptance()
         words += _flag("inspect", None if self.inspect else False)
         for side, override in (("before", self.before), ("after", self.after)):
             words += [*_flag(side, override.image), *_flag(f"{side}_model", override.model)]

@@ -11,10 +11,11 @@ from twinrun.records.failures import BREAKDOWNS
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import ArmResult, Arms, Role, SuiteResult, TargetResult
 from twinrun.records.verdicts import Verdict
-from twinrun.runs import outcome, tries
+from twinrun.runs import acceptance, outcome, tries
 from twinrun.runs.answers import Answers, deciding_metric
 from twinrun.runs.arms import Arm
 from twinrun.runs.baselines import SIDES, Baselines, Reusable, digest, sample_keys, server_key, suite_key
+from twinrun.runs.cautions import warning_notes
 from twinrun.runs.judgement import Findings, judge
 from twinrun.runs.plan import Plan
 from twinrun.runs.preparation import Prepared, Unprepared
@@ -86,6 +87,7 @@ class Runner:
 
     def run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
         """Goes on from whatever the archive holds of this target."""
+        prepared = acceptance.adapted(prepared, self.workplace.rule)
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
         alike = outcome.take_the_same_requests(prepared)
@@ -157,6 +159,7 @@ class Runner:
                 *outcome.check_notes(answered, reason),
                 *outcome.rare_damage(answered, reason),
                 *filter(None, {mtp_note(arm.plan.args, prepared.suites) for arm in prepared.arms.values()}),
+                *warning_notes(findings.arms, self.workplace.artifacts),
                 *outcome.reuse_notes(findings.arms),
                 *prepared.notes,
             ],
@@ -179,6 +182,7 @@ class Runner:
         files = results.before.patched_files, results.after.patched_files
         exercisable = prepared.changes and results.after.status == "sound"
         tried = outcome.tries(answered)
+        unmeasured = acceptance.doubt(deltas, self.workplace.rule)
         collapsed = results.before.failure in BREAKDOWNS
         return Findings(
             target=prepared.plan.target,
@@ -187,7 +191,9 @@ class Runner:
             against_reference=list(self._against_reference(prepared, answered)),
             exercise=proof.exercise(*files, prepared.changes) if exercisable else None,
             differ_by_patch_alone=prepared.differ_by_patch_alone,
-            doubts=list(filter(None, [*(answers.doubt() for answers in answered), tries.doubt(*tried)])),
+            doubts=list(
+                filter(None, [*(answers.doubt() for answers in answered), tries.doubt(*tried), unmeasured])
+            ),
             erring=tries.erring(*tried, same_arguments=prepared.differ_by_patch_alone),
             slowest_of_before=tried[0].slowest,
             floor_is_noise=_floor_is_noise(results, answered),

@@ -14,6 +14,7 @@ POWER = 0.8
 TOO_LOW = "Stock scores too little to lose the margin."
 # `regressed` starts at one tolerance. Were the margin no wider, a loss near it could never be decided.
 _TOLERANCES_IN_MARGIN = 2
+_TOO_CLOSE = 0.05
 
 
 def paired(
@@ -42,17 +43,21 @@ def look_at(pairs: Pairs, rule: Rule, alpha: float) -> "Look":
 
     A patch is cleared only if all of them clear it, so for that each may spend as if it were alone.
     """
-    look = Look(pairs, rule.margin, alpha)
+    margin, acceptable = (
+        rule.margin_for(pairs.metric, pairs.before.mean),
+        rule.accepts_a_loss_of(pairs.metric),
+    )
+    look = Look(pairs, margin, alpha, acceptable)
     if look.verdict is not Verdict.UNDECIDED or rule.share == 1:
         return look
-    alone = Look(pairs, rule.margin, alpha / rule.share)
+    alone = Look(pairs, margin, alpha / rule.share, acceptable)
     return alone if alone.verdict is Verdict.NO_HARM else look
 
 
 class Look:
     """Works in gains, where more is better whichever way the metric runs."""
 
-    def __init__(self, pairs: Pairs, margin: float, alpha: float) -> None:
+    def __init__(self, pairs: Pairs, margin: float, alpha: float, acceptable: bool = False) -> None:
         self.pairs = pairs
         self.gains = pairs.gains
         self._alpha = alpha
@@ -60,6 +65,8 @@ class Look:
         self._method = bounded if self.bounded else unbounded
         self._tolerance = pairs.metric.tolerance or 0.0
         self.margin = margin if self.bounded else _TOLERANCES_IN_MARGIN * self._tolerance
+        self._acceptable = acceptable and self.bounded
+        self._forgiven = self.margin if self._acceptable else self._tolerance
         self._too_few = not self.bounded and self.gains.size < unbounded.FEWEST
 
     @cached_property
@@ -67,7 +74,7 @@ class Look:
         if self._interval is None:
             return Verdict.UNDECIDED
         low, high = self._interval
-        if high < -self._tolerance:
+        if high < -self._forgiven:
             return Verdict.REGRESSED
         if low < -self.margin or not self._survives_failures():
             return Verdict.UNDECIDED
@@ -83,7 +90,7 @@ class Look:
         return float(self.gains.mean()) < -float(self.gains.std()) / math.sqrt(self.gains.size)
 
     def with_margin(self, margin: float) -> "Look":
-        return Look(self.pairs, margin, self._alpha)
+        return Look(self.pairs, margin, self._alpha, self._acceptable)
 
     def delta(self, suite: str, *, added: bool = False) -> Delta:
         """Added questions always decide, since the suite's own showed that stock has something to lose."""
@@ -110,6 +117,7 @@ class Look:
             higher_is_better=metric.higher_is_better,
             unit="fraction" if self.bounded else "value" if metric.tolerance is None else metric.unit,
             margin=self.margin,
+            acceptable=self._acceptable,
             confidence=1 - self._alpha,
             passes_before=pairs.before.count,
             passes_after=pairs.after.count,
@@ -132,7 +140,7 @@ class Look:
 
     def _detectable(self) -> float | None:
         loss = None if self._too_few else self._method.detectable(self.gains, self._alpha, POWER)
-        return None if loss is None else loss + self._tolerance
+        return None if loss is None else loss + self._forgiven
 
     def _what_would_decide(self) -> str:
         if self._interval is None:
@@ -141,7 +149,11 @@ class Look:
             return "The failed requests could hide a loss beyond the margin. A run without them would decide."
         if not self.margin:
             return "This metric is not between 0 and 1 and has no tolerance, so no margin applies to it."
-        questions = self._method.needed(self.gains, self._alpha, POWER, self.margin)
+        # An acceptable loss is told from the one that was seen, not from none.
+        gap = abs(self.margin + float(self.gains.mean())) if self._acceptable else self.margin
+        if gap < self.margin * _TOO_CLOSE:
+            return "The loss is so close to the acceptable one that more questions would hardly decide it."
+        questions = self._method.needed(self.gains, self._alpha, POWER, gap)
         # What was just seen did not suffice, whatever was to be expected.
         enough = _rounded_up(max(questions, 2 * self.gains.size))
         noise = sum(arm.noise() / arm.count for arm in (self.pairs.before, self.pairs.after))

@@ -22,6 +22,11 @@ def in_order(scores: Mapping[str, float], questions: Sequence[str]) -> Floats:
     return row
 
 
+def too_low(score: float, metric: Metric, margin: float) -> bool:
+    room = score if metric.higher_is_better else 1 - score
+    return room < margin or room == 0
+
+
 class Passes:
     """One arm's scores: a row a pass, a column a question."""
 
@@ -33,6 +38,10 @@ class Passes:
         self._totals = np.where(self._given, self.scores, 0.0).sum(axis=0)
         self.answered: NDArray[np.bool_] = self._answers > 0
         self.means: Floats = self._totals / np.maximum(self._answers, 1)
+
+    @property
+    def mean(self) -> float:
+        return float(self.means[self.answered].mean()) if self.answered.any() else 0.0
 
     @property
     def fractions(self) -> bool:
@@ -56,8 +65,7 @@ class Passes:
         """Whether even the worst possible other arm would lose less than the margin."""
         if metric.tolerance is not None or not self.fractions or not self.answered.any():
             return False
-        score = float(self.means[self.answered].mean())
-        return (score if metric.higher_is_better else 1 - score) < margin
+        return too_low(self.mean, metric, margin)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import Field
 
-from twinrun.records.values import Value
+from twinrun.records.deltas import Acceptance, Metric
 
 
-class Rule(Value):
+class Rule(Acceptance):
     margin: float = Field(default=0.01, gt=0, lt=1)
     """The loss that `no_harm` rules out, for a score between 0 and 1."""
     alpha: float = Field(default=0.012, gt=0, lt=0.5)
@@ -18,6 +18,22 @@ class Rule(Value):
     """What `after` is asked however soon the test decides, to draw out a failure that comes late."""
     share: float = Field(default=1.0, gt=0, le=1)
     """How much of the run's `alpha` this one is."""
+
+    def accepts_a_loss_of(self, metric: Metric) -> bool:
+        """A metric with a tolerance or a margin of its own keeps that."""
+        return self.accepts_a_loss and metric.tolerance is None and metric.margin is None
+
+    def margin_for(self, metric: Metric, before: float) -> float:
+        """For a score between 0 and 1, given before's.
+
+        Taking that as exact errs on the safe side: a question can be lost only where before had it right, so
+        `after - before` varies more than `after - recovery * before` does.
+        """
+        if not self.accepts_a_loss_of(metric):
+            return self.margin
+        if self.min_recovery:
+            return (1 - self.min_recovery) * (before if metric.higher_is_better else 1 - before)
+        return self.max_loss or self.margin
 
     def part(self, share: float) -> Self:
         """The rule for a test that gets this share of the run's `alpha`."""

@@ -11,6 +11,7 @@ from scipy import special
 from twinrun.records.deltas import Delta, Metric
 from twinrun.records.verdicts import Verdict
 from twinrun.statistics.looks import POWER, TOO_LOW
+from twinrun.statistics.pairs import too_low
 from twinrun.statistics.rule import Rule
 
 
@@ -27,15 +28,17 @@ def unpaired(suite: str, metric: Metric, before: Total, after: Total, rule: Rule
     (before_down, before_up), (after_down, after_up) = _wilson(before, z), _wilson(after, z)
     low, high = change - math.hypot(after_down, before_up), change + math.hypot(after_up, before_down)
     least, most = (low, high) if metric.higher_is_better else (-high, -low)
-    if most < 0:
+    margin, acceptable = rule.margin_for(metric, before.mean), rule.accepts_a_loss_of(metric)
+    forgiven = margin if acceptable else 0.0
+    if most < -forgiven:
         verdict = Verdict.REGRESSED
-    elif least < -rule.margin:
+    elif least < -margin:
         verdict = Verdict.UNDECIDED
     else:
         verdict = Verdict.IMPROVED if least > 0 else Verdict.NO_HARM
     pooled = (before.mean * before.n + after.mean * after.n) / (before.n + after.n)
     error = math.sqrt(max(pooled * (1 - pooled), 0) * (1 / before.n + 1 / after.n))
-    too_low = (before.mean if metric.higher_is_better else 1 - before.mean) < rule.margin
+    nothing_to_lose = too_low(before.mean, metric, margin)
     note = (
         "Pairing the answers question by question might decide it." if verdict is Verdict.UNDECIDED else None
     )
@@ -54,11 +57,12 @@ def unpaired(suite: str, metric: Metric, before: Total, after: Total, rule: Rule
         better=None,
         verdict=verdict,
         higher_is_better=metric.higher_is_better,
-        margin=rule.margin,
+        margin=margin,
+        acceptable=acceptable,
         confidence=1 - rule.alpha,
-        informational=too_low,
-        detectable=min((high - low) / 2 * (1 + float(special.ndtri(POWER)) / z), 1.0),
-        note=TOO_LOW if too_low else note,
+        informational=nothing_to_lose,
+        detectable=min((high - low) / 2 * (1 + float(special.ndtri(POWER)) / z) + forgiven, 1.0),
+        note=TOO_LOW if nothing_to_lose else note,
     )
 
 

@@ -63,7 +63,8 @@ class Trial:
         self._max_passes = rule.max_passes if metric.tolerance is None else 1
         # A metric that needs only one pass spends the others' requests on added questions, and no more.
         affordable = rule.max_added if metric.tolerance is None else (rule.max_passes - 1) * len(questions)
-        self._spare = spare[: min(affordable, rule.max_added)]
+        # Another split can show that there is a loss, but not how large it is on the task itself.
+        self._spare = () if rule.accepts_a_loss_of(metric) else spare[: min(affordable, rule.max_added)]
         count = len(self._spare)
         self._slices = [part for part in (range(count // 2), range(count // 2, count)) if part]
         # The two sets of questions share alpha as they share the requests.
@@ -158,9 +159,12 @@ class Trial:
         banked = Passes(self._passes["before"])
         if banked.count >= self._max_passes or banked.count - 0.5 > start_cost:
             return False
-        if not banked.answered.any() or banked.too_low(self._metric, self._rule.margin):
+        if not banked.answered.any() or self._too_low(banked):
             return False
         return banked.count == 1 or banked.noise() > 0
+
+    def _too_low(self, before: Passes) -> bool:
+        return before.too_low(self._metric, self._rule.margin_for(self._metric, before.mean))
 
     def _look_at_passes(self) -> None:
         pairs = Pairs(Passes(self._passes["before"]), Passes(self._passes["after"]), self._metric)
@@ -168,7 +172,7 @@ class Trial:
             return
         if self._look is None:
             self._early_alpha = self._alpha_left * _EARLY_SHARE / max(self._most_early_looks(pairs), 1)
-        informational = pairs.before.too_low(self._metric, self._rule.margin)
+        informational = self._too_low(pairs.before)
         again = () if informational else self._arms_to_ask_again(pairs)
         alpha = self._early_alpha if again else self._alpha_left
         self._alpha_left -= alpha

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
-from twinrun.records.deltas import Delta, Metric
+from twinrun.records.deltas import Acceptance, Delta, Metric
 from twinrun.records.failures import Failure
 from twinrun.records.samples import Sample
 from twinrun.records.specs import SuiteSpec
@@ -117,6 +117,14 @@ class Rephrasing(Protocol):
 
     def rephrased(self) -> tuple[Suite, str]:
         """The suite in the other form, and a note that tells the user of it."""
+
+
+@runtime_checkable
+class Forgiving(Protocol):
+    """A suite that another checkpoint would fail, however honestly it was quantized."""
+
+    def between_checkpoints(self, accepted: Acceptance) -> Suite:
+        """The suite for arms that differ in nothing else. It asks the same, and may judge otherwise."""
 
 
 @runtime_checkable

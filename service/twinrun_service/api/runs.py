@@ -9,6 +9,7 @@ from twinrun.records.deltas import Delta
 from twinrun.records.results import RunResult, RunSummary, Status
 from twinrun.records.values import Value
 from twinrun.records.verdicts import Verdict
+from twinrun.reports import model_card
 from twinrun_service.admission import admit
 from twinrun_service.answers import comment
 from twinrun_service.api.shapes import (
@@ -97,6 +98,12 @@ def get_comment(id: str, service: Service) -> Response:
     """Markdown for a pull request."""
     store = Store(service.engine)
     return PlainTextResponse(comment(store, store.run(id)))
+
+
+@router.get("/{id}/model-card", **not_json("text/plain"))
+def get_model_card(id: str, service: Service) -> Response:
+    """Markdown for a model card."""
+    return PlainTextResponse(model_card.of_run(Store(service.engine).run(id)))
 
 
 @router.post("/{id}/cancel", dependencies=NEEDS_TOKEN, responses=refusals(409))

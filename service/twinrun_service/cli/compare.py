@@ -7,7 +7,8 @@ import typer
 
 from twinrun.errors import BadInput
 from twinrun_service.cli.forms import Files, Forms, JsonFile, JunitFile, MarkdownFile
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag
+from twinrun_service.cli.options import MaxLoss, MinRecovery
+from twinrun_service.cli.output import CardFlag, JsonFlag, MarkdownFlag
 from twinrun_service.python import functions
 
 _OUTPUT = "lm-eval's output folder, or one samples or results file."
@@ -31,14 +32,20 @@ def compare(
     json_file: JsonFile = None,
     markdown_file: MarkdownFile = None,
     junit: JunitFile = None,
+    leave_out: Annotated[
+        list[str] | None, typer.Option(help="Pass without this task. May be repeated.")
+    ] = None,
+    max_loss: MaxLoss = None,
+    min_recovery: MinRecovery = None,
+    as_card: CardFlag = False,
 ) -> None:
     """Give a verdict on two outputs of `lm_eval --log_samples`."""
     from twinrun.reports import junit as junit_report
     from twinrun.reports import markdown as markdown_report
     from twinrun.reports import terminal
 
-    if as_json and markdown:
-        raise BadInput("Give --json or --markdown, not both.")
+    if as_json + markdown + as_card > 1:
+        raise BadInput("Give only one of --json, --markdown and --model-card.")
     files = Files(json_file, markdown_file, junit).emptied()
     found = functions.compare(
         before,
@@ -49,6 +56,9 @@ def compare(
         margin=margin,
         alpha=alpha,
         tolerance=tolerance,
+        leave_out=leave_out or (),
+        max_loss=max_loss,
+        min_recovery=min_recovery,
     )
     parts = found.verdict, found.deltas, found.notes
     forms = Forms(
@@ -56,7 +66,8 @@ def compare(
         report=terminal.comparison(*parts),
         comment=lambda: markdown_report.comparison(*parts),
         junit=lambda: junit_report.comparison(*parts),
+        card=lambda: functions.model_card(found),
     )
-    forms.print(as_json, markdown)
+    forms.print(as_json, markdown, as_card)
     files.write(forms)
     raise typer.Exit(found.verdict.exit_code)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,20 +26,24 @@ class Forms:
     report: RenderableType
     comment: Callable[[], str]
     junit: Callable[[], str]
+    card: Callable[[], str] = str
 
     @classmethod
     def of_run(
         cls, run: "RunResult", document: object, artifacts: str, comment: Callable[[], str]
     ) -> "Forms":
-        from twinrun.reports import junit, terminal
+        from twinrun.reports import junit, model_card, terminal
 
-        return cls(document, terminal.report(run, artifacts), comment, lambda: junit.report(run, artifacts))
+        report, card = terminal.report(run, artifacts), partial(model_card.of_run, run)
+        return cls(document, report, comment, partial(junit.report, run, artifacts), card)
 
-    def print(self, as_json: bool, as_markdown: bool) -> None:
+    def print(self, as_json: bool, as_markdown: bool, as_card: bool = False) -> None:
         if as_json:
             print_json(self.document)
         elif as_markdown:
             print_text(self.comment())
+        elif as_card:
+            print_text(self.card())
         else:
             stdout.print(self.report)
 

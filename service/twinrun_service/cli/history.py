@@ -7,7 +7,15 @@ import typer
 
 from twinrun.errors import BadInput
 from twinrun_service.cli.forms import NO_FILES, Files, Forms, JsonFile, JunitFile, MarkdownFile, write_file
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag, print_json, print_text, stderr, stdout
+from twinrun_service.cli.output import (
+    CardFlag,
+    JsonFlag,
+    MarkdownFlag,
+    print_json,
+    print_text,
+    stderr,
+    stdout,
+)
 from twinrun_service.python import functions
 
 if TYPE_CHECKING:
@@ -47,11 +55,12 @@ def show(
     markdown_file: MarkdownFile = None,
     junit: JunitFile = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Ask this service for it.")] = None,
+    as_card: CardFlag = False,
 ) -> None:
     """Show one run."""
     from twinrun_service.settings import load_settings
 
-    require_one_format(as_json, as_markdown, samples, html is not None)
+    require_one_format(as_json, as_markdown, as_card, samples, html is not None)
     if server is not None and html is not None:
         raise BadInput("--html needs the run's logs and clips, so run it on the service's machine.")
     files, settings = Files(json_file, markdown_file, junit).emptied(), load_settings()
@@ -59,7 +68,14 @@ def show(
         from twinrun_service.cli.remote import show_on
 
         show_on(
-            server, run_id, settings, as_json=as_json, as_markdown=as_markdown, samples=samples, files=files
+            server,
+            run_id,
+            settings,
+            as_json=as_json,
+            as_markdown=as_markdown,
+            samples=samples,
+            files=files,
+            as_card=as_card,
         )
         return
     from twinrun_service.store import Store, open_database
@@ -75,7 +91,7 @@ def show(
     if samples or html is not None:
         files.write(_forms(run, settings))
     else:
-        print_run(run, settings, as_json=as_json, as_markdown=as_markdown, files=files)
+        print_run(run, settings, as_json=as_json, as_markdown=as_markdown, files=files, as_card=as_card)
 
 
 def require_one_format(*flags: bool) -> None:
@@ -90,9 +106,10 @@ def print_run(
     as_json: bool = False,
     as_markdown: bool = False,
     files: Files = NO_FILES,
+    as_card: bool = False,
 ) -> None:
     forms = _forms(run, settings)
-    forms.print(as_json, as_markdown)
+    forms.print(as_json, as_markdown, as_card)
     files.write(forms)
 
 

@@ -18,6 +18,10 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
+MaxLoss = Annotated[float | None, option(_RULE, "The loss that is acceptable on a task; 0.01 is a point.")]
+MinRecovery = Annotated[float | None, option(_RULE, "The share of its score that a task must keep, as 0.99.")]
+
+
 @dataclass(frozen=True)
 class Shared:
     fresh: Annotated[bool, option(WHAT, "Start stock even if its answers are stored.", "--fresh")] = False

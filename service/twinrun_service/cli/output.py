@@ -9,6 +9,7 @@ from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 MarkdownFlag = Annotated[bool, typer.Option("--markdown", help="Print a pull-request comment.")]
+CardFlag = Annotated[bool, typer.Option("--model-card", help="Print scores and recovery for a model card.")]
 
 
 class _Console(Console):

@@ -25,12 +25,13 @@ def run_on(
     as_json: bool,
     as_markdown: bool,
     files: Files = NO_FILES,
+    as_card: bool = False,
 ) -> RunResult:
     with closing(Connection(url, find_token(settings))) as connection:
         with console_progress() as progress:
             document = connection.run(submission.model_dump(mode="json", exclude_defaults=True), progress)
         run, forms = _read(connection, document)
-        forms.print(as_json, as_markdown)
+        forms.print(as_json, as_markdown, as_card)
         files.write(forms)
     return run
 
@@ -44,11 +45,12 @@ def show_on(
     as_markdown: bool,
     samples: bool,
     files: Files,
+    as_card: bool = False,
 ) -> None:
     with closing(Connection(url, find_token(settings))) as connection:
         run, forms = _read(connection, connection.get(path_of(run_id)))
         if not samples:
-            forms.print(as_json, as_markdown)
+            forms.print(as_json, as_markdown, as_card)
         elif "samples" in run.pruned:
             raise BadInput(f"The samples of the run {run.id} have been pruned.")
         else:

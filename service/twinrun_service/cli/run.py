@@ -7,8 +7,17 @@ import typer
 from twinrun.errors import BadInput
 from twinrun_service.cli.forms import Files, JsonFile, JunitFile, MarkdownFile
 from twinrun_service.cli.history import print_run, require_one_format
-from twinrun_service.cli.options import WHAT, Shared, option, split_at_dashes, variables, with_shared_options
-from twinrun_service.cli.output import JsonFlag, MarkdownFlag
+from twinrun_service.cli.options import (
+    WHAT,
+    MaxLoss,
+    MinRecovery,
+    Shared,
+    option,
+    split_at_dashes,
+    variables,
+    with_shared_options,
+)
+from twinrun_service.cli.output import CardFlag, JsonFlag, MarkdownFlag
 
 _ARM = "One arm"
 
@@ -41,6 +50,10 @@ def run(
     after_args: Annotated[str, option(_ARM, "More server arguments, in one string.")] = "",
     before_env: Annotated[list[str] | None, option(_ARM, "A variable.", metavar="NAME=VALUE")] = None,
     after_env: Annotated[list[str] | None, option(_ARM, "A variable.", metavar="NAME=VALUE")] = None,
+    candidate: Annotated[list[str] | None, option(_ARM, "A checkpoint to hold against --model.")] = None,
+    max_loss: MaxLoss = None,
+    min_recovery: MinRecovery = None,
+    as_card: CardFlag = False,
     as_json: JsonFlag = False,
     as_markdown: MarkdownFlag = False,
     json_file: JsonFile = None,
@@ -54,7 +67,7 @@ def run(
     from twinrun_service.orders import Order, RuleOptions, Submission
     from twinrun_service.settings import load_settings
 
-    require_one_format(as_json, as_markdown)
+    require_one_format(as_json, as_markdown, as_card)
     files = Files(json_file, markdown_file, junit).emptied()
     shared, (own, args) = Shared(**options), split_at_dashes(words or [])
     if len(own) > 1:
@@ -67,6 +80,7 @@ def run(
         **dict(fix=next(iter(own), None), image=image, patch=patch or [], pr=pr, targets=target or []),
         **dict(local=local, null=null, args=args, protocol=protocol),
         **dict(require_all=require_all, accept_change=accept_change),
+        **dict(candidates=candidate or [], max_loss=max_loss, min_recovery=min_recovery),
         "before": _override(before, before_model, before_revision, before_args, before_env),
         "after": _override(after, after_model, after_revision, after_args, after_env),
     }
@@ -78,7 +92,13 @@ def run(
 
         submission = Submission.of(request, rule)
         result = run_on(
-            shared.server, submission, settings, as_json=as_json, as_markdown=as_markdown, files=files
+            shared.server,
+            submission,
+            settings,
+            as_json=as_json,
+            as_markdown=as_markdown,
+            files=files,
+            as_card=as_card,
         )
     else:
         from twinrun_service.cli.progress import console_progress
@@ -86,7 +106,7 @@ def run(
 
         with console_progress() as progress:
             result = execute_order(Order(request=request, rule=rule), settings, progress)
-        print_run(result, settings, as_json=as_json, as_markdown=as_markdown, files=files)
+        print_run(result, settings, as_json=as_json, as_markdown=as_markdown, files=files, as_card=as_card)
     raise typer.Exit(result.exit_code)
 
 

@@ -1,6 +1,7 @@
 """The commands as functions. Each imports only what it needs, so that `diagnose` waits for no database."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,25 @@ def comment(run: "RunResult", *, settings: "Settings | None" = None) -> str:
         return answers.comment(Store(engine), run)
 
 
+def model_card(result: "RunResult | Comparison") -> str:
+    """Markdown for a model card, with each task's scores and recovery, and how they were measured."""
+    from twinrun.records.results import RunResult
+    from twinrun.reports import model_card as card
+    from twinrun.reports.phrases import accepted
+
+    if isinstance(result, RunResult):
+        return card.of_run(result)
+    return card.of_comparison(
+        result.verdict,
+        result.deltas,
+        result.notes,
+        models=[result.models.get("before", ""), result.models.get("after", "")],
+        protocols=result.protocols,
+        accepted=accepted(result),
+        command=result.command,
+    )
+
+
 def compare(
     before: str | Path,
     after: str | Path,
@@ -55,6 +75,9 @@ def compare(
     margin: float | None = None,
     alpha: float | None = None,
     tolerance: float = TOLERANCE,
+    leave_out: Sequence[str] = (),
+    max_loss: float | None = None,
+    min_recovery: float | None = None,
     settings: "Settings | None" = None,
 ) -> "Comparison":
     """Give a verdict on two outputs of `lm_eval --log_samples`."""
@@ -68,16 +91,31 @@ def compare(
     chosen = {
         "margin": settings.margin if margin is None else margin,
         "alpha": settings.alpha if alpha is None else alpha,
+        "max_loss": max_loss,
+        "min_recovery": min_recovery,
     }
-    return compare_outputs(
+    rule = validate(chosen, Rule, "twinrun compare")
+    tasks, leave_out = ([names] if isinstance(names, str) else names for names in (tasks, leave_out))
+    found = compare_outputs(
         typed_path(before),
         typed_path(after),
-        validate(chosen, Rule, "twinrun compare"),
+        rule,
         tolerance=tolerance,
-        tasks=[tasks] if isinstance(tasks, str) else tasks,
+        tasks=tasks,
         metric=metric,
         all_runs=all_runs,
+        leave_out=leave_out,
     )
+    options = [
+        *(("task", name) for name in tasks),
+        *(("leave_out", name) for name in leave_out),
+        ("metric", metric),
+        ("tolerance", None if tolerance == TOLERANCE else tolerance),
+        *rule.model_dump(exclude_defaults=True).items(),
+    ]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options if value is not None]
+    words = ["twinrun", "compare", str(before), str(after), *flags, *["--all-runs"] * all_runs]
+    return found.model_copy(update={"command": shlex.join(words)})
 
 
 def inspect(

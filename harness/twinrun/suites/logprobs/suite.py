@@ -1,5 +1,6 @@
 """Both arms score the same texts, which shows damage that is too small to change an answer."""
 
+import copy
 import hashlib
 import json
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, cast
 from pydantic import JsonValue
 
 from twinrun.errors import Inconclusive
-from twinrun.records.deltas import Metric
+from twinrun.records.deltas import Acceptance, Metric
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.samples import Sample
 from twinrun.statistics.unbounded import FEWEST
@@ -99,6 +100,12 @@ class _Scoring(ABC):
         pairs = [pair for pair in _pairs(before, after) if _same_tokens(*pair)]
         return self._describe(pairs) if pairs else {}
 
+    def between_checkpoints(self, accepted: Acceptance) -> Suite:
+        """Its tolerance is for rounding, which every honest quantization exceeds."""
+        shown = copy.copy(self)
+        shown.spec = self.spec.model_copy(update={"informational": True})
+        return shown
+
     @abstractmethod
     def _measure(self, client: Client, text: str) -> dict[str, Any]:
         """The fields of the text's sample."""
@@ -143,6 +150,9 @@ class _Long(_Worked):
     _metric = "late_nll"
     # The first half would only dilute an error that starts late.
     _unscored_share = 0.5
+
+    def between_checkpoints(self, accepted: Acceptance) -> Suite:
+        return self
 
 
 class _Decode(_Scoring):

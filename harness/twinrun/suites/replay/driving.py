@@ -147,8 +147,9 @@ class Driver:
             return [each for report in reports for each in report.get(key, ())]
 
         tensors: dict[str, Tensor] = {}
+        norms = dict(gathered("norms"))
         for module, name, measures in gathered("tensors"):
-            worst = tensors.setdefault(name, Tensor(module=module)).worst
+            worst = tensors.setdefault(name, Tensor(module=module, norm=norms.get(name, 0))).worst
             for measure, found in measures.items():
                 worst[measure] = max(Worst(*found), worst.get(measure, Worst(*found)))
         places = [event for event in self._arm.events() if "place" in event]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from twinrun.records.numerics import ModuleGap, Numerics, not_checked
 from twinrun.suites.inside import Dissection
 from twinrun.suites.replay import compiled
+from twinrun.suites.replay.ranking import ranking
 from twinrun.suites.replay.readings import Distance, Reading, Tensor, Worst
 from twinrun.suites.replay.shapes import in_words
 
@@ -28,6 +29,7 @@ _KL_LIMITS = {"read": (2, 3), "decoded": (4, 6)}
 _LEAST_FLOOR = 1e-5
 # A result that has nothing to do with stock's has a gain of -1, yet is not too small.
 _NO_LONGER_A_SCALE = 0.5
+_FEW_UNSHARED = 0.25
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ def _numerics(stock: Reading, after: Reading) -> Numerics:
         return found.model_copy(update={"modules": _profile(after.tensors, excesses) if found.module else []})
     kl = compiled.distance(stock.texts, after.texts).read
     figures = {"kl": kl, "kl_floor": stock.floor.read, "modules": _profile(after.tensors, excesses)}
+    # With many modules that only one arm has, they are not of one architecture.
+    if len(after.unshared) < _FEW_UNSHARED * len({tensor.module for tensor in after.tensors.values()}):
+        figures["ranking"] = ranking(after.tensors, [name for name in excesses if excesses[name]])
     return found.model_copy(update=figures)
 
 

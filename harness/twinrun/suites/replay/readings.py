@@ -26,6 +26,8 @@ class Tensor(Value):
     """Whose code made it."""
     worst: dict[str, Worst] = Field(default_factory=dict)
     """By measure. Empty if no bit differs."""
+    norm: float = 0.0
+    """Of a typical row of stock's."""
 
 
 class Text(Value):

@@ -192,7 +192,7 @@ class Comparer(Player):
         return None
 
     def _measured(self, seen: list[Seen], tape: Tape) -> list[list[float]]:
-        found = torch.zeros(len(seen), len(measures.NAMES), device=self._device, dtype=torch.float32)
+        found = torch.zeros(len(seen), 1 + len(measures.NAMES), device=self._device, dtype=torch.float32)
         stocks = [tape.by_tap[each.tap] for each in seen]
 
         def kind(at: int) -> tuple[bool, Any]:
@@ -203,8 +203,9 @@ class Comparer(Player):
             own = torch.stack([seen[at].kept for at in places]).float()
             if kind(places[0])[0]:
                 theirs, own = rows.centred(theirs), rows.centred(own)
+            found[places, 0] = measures.log_norms(theirs)
             if not torch.equal(theirs, own):
-                found[places] = measures.of_kept(theirs, own)
+                found[places, 1:] = measures.of_kept(theirs, own)
         for places in tapes.alike([each.sketch for each in seen]):
             theirs = torch.stack([stocks[at][2] for at in places])
             sketched = measures.of_sketches(theirs, torch.stack([seen[at].sketch for at in places]))
@@ -218,4 +219,5 @@ class Comparer(Player):
             [self._tree.author(tap), f"{tap.module} {tap.side}{tap.slot}", tally.summary()]
             for tap, tally in self._tallies.items()
         ]
-        return {"tensors": tensors, "unshared": list(self._unshared), "astray": self._astray}
+        norms = [[name, tally.norm()] for (_, name, _), tally in zip(tensors, self._tallies.values())]
+        return {"tensors": tensors, "norms": norms, "unshared": list(self._unshared), "astray": self._astray}

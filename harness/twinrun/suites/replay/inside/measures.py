@@ -42,6 +42,12 @@ def of_sketches(stocks: Any, own: Any) -> Any:
     return torch.stack([gap[..., 0].abs().amax(1), gap[..., 1:].square().mean(2).amax(1).sqrt()], dim=1)
 
 
+def log_norms(stocks: Any) -> Any:
+    """Each tensor's mean over its rows. A text's first token has a huge one, which a logarithm tames."""
+    norms = torch.linalg.vector_norm(stocks.nan_to_num(0.0, 0.0, 0.0), dim=2)
+    return norms.clamp(_TINY, 1 / _TINY).log().mean(1)
+
+
 def _bounded(gap: Any) -> Any:
     return gap.nan_to_num(_HUGE).clamp(-_HUGE, _HUGE)
 
@@ -50,17 +56,22 @@ class Tally:
     """One tensor of one module, over all steps."""
 
     def __init__(self) -> None:
-        self._rows, self._gain, self._squares = 0, 0.0, 0.0
+        self._rows, self._gain, self._squares, self._log_norms = 0, 0.0, 0.0, 0.0
         self._worst: dict[str, tuple[float, float, float, str]] = {}
 
     def add(self, step: str, rows: int, measured: list[float]) -> None:
-        gain, error = measured[:2]
+        """`measured` has the log of the norm, and then each of `NAMES`."""
+        log_norm, gain, error, *others = measured
+        self._log_norms += rows * log_norm
         self._rows += rows
         self._gain += rows * gain
         self._squares += rows * error**2
-        for name, size in zip(NAMES, (_steady(gain, rows), *measured[1:])):
+        for name, size in zip(NAMES, (_steady(gain, rows), error, *others)):
             if size > self._worst.get(name, (0.0,))[0]:
                 self._worst[name] = size, gain, error, step
+
+    def norm(self) -> float:
+        return float(f"{math.exp(self._log_norms / self._rows):.3g}")
 
     def summary(self) -> dict[str, list[Any]]:
         """Each measure at its worst, with that step's gain, error and name. Empty if no bit differs."""

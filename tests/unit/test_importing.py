@@ -117,6 +117,12 @@ def test_a_workload_keeps_its_json_and_its_hardware():
     assert [suite.name for suite in target.suites] == ["loads", "logprobs"]
 
 
+def test_a_benchmark_of_tool_calls_becomes_the_check_of_them_and_says_so():
+    result = imported(WORKLOAD, bfcl={"test_categories": ["simple"]}, lm_eval={"tasks": [{"name": "gsm8k"}]})
+    assert result.target.suites[1:] == [SuiteSpec(name="serving", checks=["tools"])]
+    assert "does not run BFCL" in reasons(result)["bfcl"]
+
+
 @pytest.mark.parametrize(("pinned", "image"), [(True, "org/i:1"), (False, None)])
 def test_only_a_pinned_image_overrides_the_fixs(pinned, image):
     result = imported(WORKLOAD, vllm={"model": "org/m", "image": "org/i:1", "pin_image": pinned})

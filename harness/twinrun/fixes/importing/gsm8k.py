@@ -29,7 +29,7 @@ _REASONS = {
     "gen_prefix": "lm-eval's prompt has no such prefix. If it turns thinking off, set `chat: true` and "
     "`thinking: false`.",
     "seed": "twinrun asks with lm-eval's seed.",
-    "min_acceptance_length": "twinrun does not measure how many draft tokens are accepted.",
+    "min_acceptance_length": "Add the suite `serving`, which holds the accepted draft tokens to stock's.",
     "startup_max_wait_seconds": START_TIMEOUT,
     "request_timeout_seconds": REQUEST_TIMEOUT,
     "rocm_request_timeout_seconds": REQUEST_TIMEOUT,

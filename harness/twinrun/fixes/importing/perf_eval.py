@@ -45,8 +45,11 @@ _REASONS = {
     "bench_only": _SPEED,
     "vllm_bench": _SPEED,
     "aiperf": _SPEED,
-    "bfcl": "twinrun has no suite for tool calls.",
 }
+_TOOLS = (
+    "twinrun does not run BFCL. The check `tools` of the suite `serving` stands in its place, with cases of "
+    "its own and no score."
+)
 _TOKENIZER = "twinrun leaves tokenizing to the server."
 _MODEL_ARGS = {
     "timeout": REQUEST_TIMEOUT,
@@ -57,7 +60,7 @@ _MODEL_ARGS = {
 
 
 def recognizes(file: Section) -> bool:
-    return "vllm" in file and any(key in file for key in ("name", "gpu", "num_gpus", "lm_eval"))
+    return "vllm" in file and any(key in file for key in ("name", "gpu", "num_gpus", "lm_eval", "bfcl"))
 
 
 def target(file: Section) -> dict[str, object]:
@@ -123,7 +126,11 @@ def _suites(file: Section) -> list[dict[str, object]]:
             shared.leave(key, "No imported task uses it.")
     if not suites:
         file.remark("lm_eval.tasks", "There is none to ask, so the target gets `loads` and `logprobs`.")
-    return list(suites.values()) or [{"name": "loads"}, {"name": "logprobs"}]
+        suites = {name: {"name": name} for name in ("loads", "logprobs")}
+    if "bfcl" in file:
+        file.leave("bfcl", _TOOLS)
+        suites["serving"] = {"name": "serving", "checks": ["tools"]}
+    return list(suites.values())
 
 
 def _suite(task: Section, name: str, shared: Section) -> dict[str, object]:

@@ -11,7 +11,9 @@ from tests.standin.installs import HARMLESS
 from tests.standin.memory import MemoryRuntime
 from twinrun import model_card
 from twinrun.errors import BadInput
+from twinrun.records.deltas import Metric
 from twinrun.runs.request import Request
+from twinrun.suites.logprobs.growth import late_loss
 from twinrun_service.admission import admit
 from twinrun_service.errors import Forbidden
 from twinrun_service.orders import Submission
@@ -57,6 +59,46 @@ def test_candidates_are_held_to_one_reference_which_is_asked_once(in_memory, che
     assert f"| 100.00% | {score:.2%} | {score:.1%} |" in card.partition("### good")[2]
     assert "Each task has to recover 80% of its score." in card
     assert card.endswith(f"{run.command}\n```")
+
+
+@pytest.mark.parametrize(
+    ("faults", "verdict", "says"),
+    [
+        ({"shift": 0.2, "decode_shift": 0.1}, "no_harm", "ruled out: 30 pt on gsm8k."),
+        ({"shift": 0.2, "late_shift": 0.1}, "no_harm", "ruled out: 30 pt on gsm8k."),
+        (
+            {"shift": 0.2, "late_shift": 0.5},
+            "regressed",
+            "loses 0.7 nats a token, against 0.2 in their first",
+        ),
+        ({"shift": 9}, "broke", "close to guessing"),
+    ],
+)
+def test_between_checkpoints_only_a_late_loss_in_nats_or_a_collapse_decides(
+    in_memory, checkpoint, faults, verdict, says
+):
+    arms = {"model": checkpoint("full"), "candidates": [checkpoint("fp4", **faults)]}
+    asked = {"suites": ["gsm8k", "logprobs"], "protocol": {"shots": 0, "limit": 24}}
+    [target] = in_memory.run(**arms, **asked, args="--max-model-len 2048", max_loss=0.3).targets
+    assert (target.verdict, says in target.reason) == (verdict, True), target.reason
+
+
+def test_a_loss_in_nats_decides_where_more_than_the_checkpoint_differs(in_memory, checkpoint):
+    after = {"model": checkpoint("fp4", shift=0.2), "env": {"OTHER": "1"}}
+    asked = {"suites": ["gsm8k", "logprobs"], "protocol": {"shots": 0, "limit": 24}}
+    [target] = in_memory.run(model=checkpoint("full"), after=after, **asked, max_loss=0.3).targets
+    assert target.reason.startswith("Worse beyond noise: logprobs +0.2")
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "found"),
+    [(-0.1, [0] * 6, None), (0, [0.9, 1, 1.1] * 2, "regressed"), (0, [3, 0, 0, 0, 0, 0], "undecided")],
+)
+def test_a_late_loss_is_no_early_gain_and_needs_more_than_one_text(early, late, found):
+    metric = Metric(name="late_nll", primary=True, higher_is_better=False, tolerance=0.005)
+    after = {str(text): [-1 - early] * 4 + [-1 - loss] * 4 for text, loss in enumerate(late)}
+    delta = late_loss("long", metric, dict.fromkeys(after, (-1,) * 8), after, 0.0005)
+    assert (delta.verdict if delta.decides else None) == found
 
 
 def test_a_pass_needs_a_task_that_was_held_to_the_acceptable_loss(in_memory):

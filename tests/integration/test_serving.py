@@ -9,6 +9,7 @@ from tests.standin import serve
 from tests.standin.installs import HARMLESS
 from tests.standin.production import Production
 from twinrun.errors import BadInput
+from twinrun.records.deltas import Acceptance
 from twinrun.reports import markdown
 from twinrun.suites import Client, SuiteSpec
 from twinrun.suites.serving.suite import Serving
@@ -108,6 +109,22 @@ def test_a_check_that_stock_fails_is_not_asked_unless_after_mends_it():
 def test_an_arm_with_other_arguments_may_refuse_and_that_is_not_asked():
     found = checked("tools", "refuses_tools", alike=False)
     assert (found.deltas, found.held, list(found.left_out.values())) == ([], [], ["tool calls"])
+
+
+@pytest.mark.parametrize(
+    ("check", "fault", "accepted", "verdicts"),
+    [
+        ("tools", "misses_calls", {"min_recovery": 0.99}, ["regressed"]),
+        ("long_context", "unlikely_late", {"max_loss": 0.01}, ["regressed"]),
+        ("long_context", "unlikely_late", {"max_loss": 0.7}, []),
+        ("structured", "no_grammar", {"max_loss": 0.99}, ["regressed"]),
+        ("tools", "refuses_tools", {"max_loss": 0.99}, ["regressed"]),
+    ],
+)
+def test_an_acceptable_loss_forgives_only_what_depends_on_the_model(check, fault, accepted, verdicts):
+    suite = suite_of(checks=check).between_checkpoints(Acceptance(**accepted))
+    found = suite.check(stock(check), asked(suite, fault), ALPHA, False)
+    assert [delta.verdict for delta in found.deltas] == verdicts
 
 
 def test_arms_of_different_lengths_are_not_compared_on_long_prompts():

@@ -39,6 +39,10 @@ class Acceptance(Value):
     def accepts_a_loss(self) -> bool:
         return bool(self.max_loss or self.min_recovery)
 
+    def loss_from(self, right: float) -> float:
+        """What may be lost where before has this share right."""
+        return (1 - self.min_recovery) * right if self.min_recovery else self.max_loss or 0.0
+
     def acceptance(self) -> dict[str, Any]:
         return self.model_dump(include=set(Acceptance.model_fields))
 

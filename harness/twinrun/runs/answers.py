@@ -90,7 +90,8 @@ class Answers:
         if forgiven := [f"{name}: {found.sentence}" for found in self.damage() if found.beyond_noise]:
             return " ".join([*forgiven, "The score forgives that, so read those answers."])
         if isinstance(self.suite, Checking):
-            unsure = [f"There may be a fault {d.finding}." for d in deltas if d.verdict is Verdict.UNDECIDED]
+            open_ = [delta for delta in deltas if delta.decides and delta.verdict is Verdict.UNDECIDED]
+            unsure = [f"There may be a fault {delta.finding}." for delta in open_]
             return " ".join([*unsure, "Read those answers."]) if unsure else self._refusal
         if any(delta.decides for delta in deltas):
             return next(filter(None, map(_fallen, deltas)), None)

@@ -31,9 +31,7 @@ class Rule(Acceptance):
         """
         if not self.accepts_a_loss_of(metric):
             return self.margin
-        if self.min_recovery:
-            return (1 - self.min_recovery) * (before if metric.higher_is_better else 1 - before)
-        return self.max_loss or self.margin
+        return self.loss_from(before if metric.higher_is_better else 1 - before)
 
     def part(self, share: float) -> Self:
         """The rule for a test that gets this share of the run's `alpha`."""

@@ -19,8 +19,9 @@ from twinrun.statistics.unbounded import FEWEST
 from twinrun.suites import collapse
 from twinrun.suites.asking import concurrently
 from twinrun.suites.base import Suite
+from twinrun.suites.checking import Checked
 from twinrun.suites.client import Client, RequestFailed
-from twinrun.suites.logprobs import gaps
+from twinrun.suites.logprobs import gaps, growth
 from twinrun.suites.logprobs.options import LogprobsSpec
 from twinrun.suites.logprobs.texts import find_texts
 
@@ -152,7 +153,25 @@ class _Long(_Worked):
     _unscored_share = 0.5
 
     def between_checkpoints(self, accepted: Acceptance) -> Suite:
-        return self
+        if self.spec.informational:
+            return self
+        texts = list(self._texts.values())
+        return _Growing(self.spec, str(self.protocol["source"]), texts, len(self.questions), self._max_tokens)
+
+
+class _Growing(_Long):
+    """Asks the same, and looks only for a loss that is far larger late than early."""
+
+    def __init__(
+        self, spec: LogprobsSpec, source: str, texts: list[str], count: int, max_tokens: int
+    ) -> None:
+        super().__init__(spec, source, texts, count, max_tokens)
+        (self._late,), self.metrics = self.metrics, []
+
+    def check(self, before: Sequence[Sample], after: Sequence[Sample], alpha: float, alike: bool) -> Checked:
+        was, now = ({s.question: _reading(s).logprobs for s in arm if s.scores} for arm in (before, after))
+        delta = growth.late_loss(self.name, self._late, was, now, alpha)
+        return Checked(deltas=[delta] if delta else [])
 
 
 class _Decode(_Scoring):

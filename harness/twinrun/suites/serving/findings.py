@@ -13,7 +13,7 @@ from statistics import fmean
 from pydantic import JsonValue
 from scipy.special import bdtrc
 
-from twinrun.records.deltas import Delta
+from twinrun.records.deltas import Acceptance, Delta
 from twinrun.records.samples import Sample
 from twinrun.records.verdicts import Verdict
 from twinrun.suites.checking import Checked
@@ -87,20 +87,21 @@ class _Pair:
 class _Test:
     """One rule over the cases of one check."""
 
-    def __init__(self, check: str, rule: str, pairs: Sequence[_Pair]) -> None:
-        self.check, self.rule, self.pairs = check, rule, pairs
+    def __init__(self, check: str, rule: str, pairs: Sequence[_Pair], accepted: Acceptance) -> None:
+        self.check, self.rule, self.pairs, self._accepted = check, rule, pairs, accepted
         self.lost = [pair for pair in pairs if pair.loses(rule)]
         self.gained = sum(pair.reversed().loses(rule) for pair in pairs)
         self.kept = (
             sum(bool(p.before.keeps(rule)) for p in pairs) if rule in RULES else len(pairs) - self.gained
         )
-        self.least_chance = 0.5 ** (len(self.lost) + self.gained)
-        self.chance = (
-            float(bdtrc(len(self.lost) - 1, len(self.lost) + self.gained, 0.5)) if self.lost else 1.0
-        )
+        strict = rule in RULES and RULES[rule].strict
+        acceptable = 0 if strict else int(accepted.loss_from(self.kept / len(pairs)) * len(pairs))
+        self.beyond = max(len(self.lost) - acceptable, 0)
+        self.least_chance = 0.5 ** (self.beyond + self.gained)
+        self.chance = float(bdtrc(self.beyond - 1, self.beyond + self.gained, 0.5)) if self.beyond else 1.0
 
     def reversed(self) -> "_Test":
-        return _Test(self.check, self.rule, [pair.reversed() for pair in self.pairs])
+        return _Test(self.check, self.rule, [pair.reversed() for pair in self.pairs], self._accepted)
 
     def alarms(self, alpha: float) -> bool:
         # Cases that a team chose may be too few for a test, but do not all turn by rounding.
@@ -110,7 +111,7 @@ class _Test:
     def doubts(self, alpha: float) -> bool:
         steady = self.rule in RULES and self.kept >= 0.9 * len(self.pairs) and not self.gained
         half_lost = steady and 2 * len(self.lost) >= self.kept
-        return self.chance <= alpha or bool(self._proofs()) or (half_lost and bool(self.lost))
+        return self.chance <= alpha or bool(self._proofs()) or (half_lost and bool(self.beyond))
 
     def _proofs(self) -> list[_Pair]:
         if not (self.rule in RULES and RULES[self.rule].strict):
@@ -162,9 +163,9 @@ class Comparison:
                 if alike or pair.before.keeps("taken") == pair.after.keeps("taken"):
                     self._pairs[name].append(pair)
 
-    def checked(self, alpha: float) -> Checked:
+    def checked(self, alpha: float, accepted: Acceptance) -> Checked:
         tests = [
-            _Test(name, rule, fitting)
+            _Test(name, rule, fitting, accepted)
             for name, pairs in self._pairs.items()
             for rule in (*RULES, *GAUGES)
             if (fitting := [pair for pair in pairs if pair.has(rule)])
@@ -182,7 +183,8 @@ class Comparison:
             elif test.lost and (
                 test.rule == "expected" or len(test.lost) >= _FEWEST_TO_NAME + 3 * test.gained
             ):
-                named.append(f"Within noise, in {self._title(test.check)}: {test.sentence()}.")
+                within = "noise" if test.beyond == len(test.lost) else "the acceptable loss and noise"
+                named.append(f"Within {within}, in {self._title(test.check)}: {test.sentence()}.")
         worst = [
             min(each, key=lambda it: (_WORST_FIRST.index(it[0]), -len(it[1].lost))) for each in found.values()
         ]

@@ -1,15 +1,17 @@
 """The suite `serving`. It gives no score, and fails an arm only if its server is gone."""
 
+import copy
 import hashlib
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import groupby
+from typing import Self
 
 from pydantic import JsonValue
 
 from twinrun.files.text import typed_path
-from twinrun.records.deltas import Metric
+from twinrun.records.deltas import Acceptance, Metric
 from twinrun.records.failures import Diagnosis, Failure
 from twinrun.records.samples import Sample
 from twinrun.suites.asking import concurrently
@@ -42,7 +44,7 @@ class Serving:
     spare_questions: Sequence[str] = ()
 
     def __init__(self, spec: ServingSpec, *, by_default: bool = False) -> None:
-        self.spec, self._by_default = spec, by_default
+        self.spec, self._by_default, self._accepted = spec, by_default, Acceptance()
         protocol: dict[str, JsonValue] = {"checks": [*spec.chosen], "max_tokens": spec.context_tokens}
         self._checks: dict[str, Check] = {}
         if spec.cases:
@@ -85,7 +87,15 @@ class Serving:
     def check(self, before: Sequence[Sample], after: Sequence[Sample], alpha: float, alike: bool) -> Checked:
         if not before:
             return Checked(suspicion=findings.suspicion(after))
-        return findings.Comparison(self.spec, self._checks, self._cases, before, after, alike).checked(alpha)
+        # A checkpoint that refuses what its parent takes has lost a part, such as its chat template.
+        alike = alike or self._accepted.accepts_a_loss
+        comparison = findings.Comparison(self.spec, self._checks, self._cases, before, after, alike)
+        return comparison.checked(alpha, self._accepted)
+
+    def between_checkpoints(self, accepted: Acceptance) -> Self:
+        forgiving = copy.copy(self)
+        forgiving._accepted = accepted
+        return forgiving
 
     def _put(self, server: Server, question: str) -> Sample:
         case, client = self._cases[question], server.client

@@ -24,11 +24,14 @@ def make_venv(folder):
     return folder
 
 
+def image_files():
+    return {f"{host.VENV}/{path}": content for path, content in _files(f"{host.VENV}/bin/python").items()}
+
+
 def make_image(engine, tag, changes):
-    files = {f"{host.VENV}/{path}": content for path, content in _files(f"{host.VENV}/bin/python").items()}
     container = engine.containers.create(python_image(engine), labels={"standin": tag})
     try:
-        container.put_archive("/", tar_stream(files))
+        container.put_archive("/", tar_stream(image_files()))
         container.commit(*tag.split(":"), changes=changes)
     finally:
         container.remove(force=True)

@@ -1,0 +1,1 @@
+"""Real Kubernetes, Slurm and Podman on one machine, each in namespaces of its own."""

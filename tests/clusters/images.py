@@ -13,9 +13,9 @@ from twinrun.local.archives import tar_stream
 # No machine of these tests has a GPU. This one shows those that Slurm names, or else one.
 NVIDIA_SMI = b"""#!/usr/bin/env python3
 import os
-print("index, uuid, name, compute_cap, memory.total [MiB], memory.used [MiB], driver_version, mig.mode.current")
+print("index, uuid, name, compute_cap, memory.total, memory.used, driver_version, mig.mode.current")
 for index in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(","):
-    print(f"{index}, GPU-{index}, {os.getenv('STANDIN_GPU', 'Stand-in')}, 10.0, 81559 MiB, 1 MiB, 580.1, Disabled")
+    print(f"{index}, GPU-{index}, {os.getenv('GPU_IS', 'Stand-in')}, 10.0, 81559 MiB, 1 MiB, 580.1, Disabled")
 """
 
 

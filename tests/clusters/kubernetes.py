@@ -15,8 +15,12 @@ _SOCKET = "/run/nodes-containerd.sock"
 _PAUSE = "localhost/pause:1"
 # The kubelet wants these values for the whole machine, so it is shown files that hold them.
 _KERNEL = {
-    **{"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10, "kernel/panic_on_oops": 1},
-    **{"kernel/keys/root_maxkeys": 1_000_000, "kernel/keys/root_maxbytes": 25_000_000},
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
 }
 _KEYS = f"""
 cd "$FOLDER"
@@ -113,10 +117,16 @@ def _start_node(box):
     load(box, images.save_standin(at / "image.tar", IMAGE))
     load(box, images.save_standin(at / "image.tar", OTHER_IMAGE, STANDIN_IS="another"))
     kubelet = {
-        **{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"},
-        **{"containerRuntimeEndpoint": f"unix://{_SOCKET}", "cgroupDriver": "cgroupfs"},
-        **{"failCgroupV1": False, "failSwapOn": False, "protectKernelDefaults": True, "oomScoreAdj": 0},
-        **{"tlsCertFile": f"{at}/own.pem", "tlsPrivateKeyFile": f"{at}/own.key"},
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+        "cgroupDriver": "cgroupfs",
+        "failCgroupV1": False,
+        "failSwapOn": False,
+        "protectKernelDefaults": True,
+        "oomScoreAdj": 0,
+        "tlsCertFile": f"{at}/own.pem",
+        "tlsPrivateKeyFile": f"{at}/own.key",
         "maxOpenFiles": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         "authentication": {"x509": {"clientCAFile": f"{at}/authority.pem"}},
         # No image could be pulled again.

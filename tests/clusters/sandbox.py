@@ -97,7 +97,9 @@ def sandbox(name, **env):
         joining = "".join(f"echo $$ >{group}/cgroup.procs\n" for group in _cgroups(folder.name, stack))
         unshare = ["unshare", *_NAMESPACES, "--fork", sys.executable, "-I", "-S", "-c", _FIRST_PROCESS]
         pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, env={})
-        maker = stack.enter_context(subprocess.Popen(["sh", "-c", f'{joining}exec "$@"', "-", *unshare], **pipes))
+        maker = stack.enter_context(
+            subprocess.Popen(["sh", "-c", f'{joining}exec "$@"', "-", *unshare], **pipes)
+        )
         first = int(maker.stdout.readline())
         stack.callback(os.kill, first, signal.SIGKILL)
         path = f"{Path(sys.executable).parent}:{_SYSTEM_PATH}:{tools.CONDA}/bin"

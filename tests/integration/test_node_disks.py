@@ -110,7 +110,7 @@ def test_what_a_node_lacks_is_left_to_another(host, runtime_on):
 def test_a_checkpoint_made_here_is_copied_once(host, runtime_on, tmp_path, monkeypatch, capsys):
     (tmp_path / "made").mkdir()
     (tmp_path / "made" / "config.json").write_text('{"made": "here"}')
-    monkeypatch.setattr("twinrun.runtimes.docker.node_disk.local_checkpoint", lambda *_: tmp_path / "made")
+    monkeypatch.setattr("twinrun.runtimes.far_disk.local_checkpoint", lambda *_: tmp_path / "made")
     with runtime_on() as (runtime, build):
         [checkpoint] = {runtime.disk.fetch("local:tiny", None, build) for _ in range(2)}
         assert served_config(host, runtime, build, checkpoint.folder, tmp_path / "log") == b'{"made": "here"}'

@@ -13,6 +13,7 @@ from twinrun.records.targets import Hardware
 _FIELDS = "index,uuid,name,compute_cap,memory.total,memory.used,driver_version,mig.mode.current"
 QUERY = ("nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv")
 QUERY_TIMEOUT_S = 60
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 # The driver frees a killed server's memory within seconds, but a large one can take a minute.
 _FREE_TIMEOUT_S = 120
 _SLACK_MIB = 512
@@ -55,8 +56,16 @@ def find_gpus() -> list[Gpu]:
         return []
     except subprocess.TimeoutExpired as error:
         raise NodeFault("nvidia-smi does not answer. Check the NVIDIA driver.") from error
-    gpus = read_reply(reply.returncode, reply.stdout, reply.stderr)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    return among(read_reply(reply.returncode, reply.stdout, reply.stderr), os.environ.get(VISIBLE))
+
+
+def showing(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """The variables with which CUDA sees only these, and numbers them as nvidia-smi does."""
+    return {VISIBLE: ",".join(str(gpu.index) for gpu in gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def among(gpus: list[Gpu], visible: str | None) -> list[Gpu]:
+    if visible is None:
         return gpus
     names = [name.strip() for name in visible.split(",") if name.strip()]
     return [gpu for gpu in gpus if any(n == str(gpu.index) or gpu.uuid.startswith(n) for n in names)]

@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from twinrun.errors import BadInput
+from twinrun.errors import BadInput, NodeFault, NodeUnfit
 from twinrun.runtimes.base import Build, Event, Files, Launch
 
 FOLDER = "twinrun-job"
@@ -21,6 +22,8 @@ _CHANNELS = "channels.py"
 _SHARED = ("checkpoints/folders.py", "checkpoints/hub.py", "errors.py", "files/text.py")
 # With vLLM's own limit, they would end a start after ten minutes or less, whatever twinrun allows.
 _OMNI_START_LIMITS = ("--init-timeout", "--stage-init-timeout")
+# A node that cannot reach the hub is no worse for it, and another may hold the checkpoint.
+_ERRORS = {"BadInput": BadInput, "NodeUnfit": NodeUnfit, "Unreachable": NodeUnfit}
 
 Job = dict[str, bytes]
 
@@ -69,6 +72,20 @@ def query(do: str, given: Mapping[str, object]) -> Job:
     # Empty, since the real ones import what a node lacks.
     packages = {str(Path(name).with_name("__init__.py")): b"" for name in shared}
     return {**_job(do=do, **given), **shared, **packages, AGENT: (_INSIDE / "queries.py").read_bytes()}
+
+
+def write(job: Job, folder: Path) -> None:
+    for name, data in job.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def answer(events: Sequence[Event]) -> Any:
+    """To a `query`."""
+    (event,) = events
+    if "error" in event:
+        raise _ERRORS.get(event["error"], NodeFault)(event["message"])
+    return event["answer"]
 
 
 def read_events(data: bytes) -> list[Event]:

@@ -11,9 +11,8 @@ from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.models.images import Image
 
-from twinrun.runtimes import jobs
+from twinrun.runtimes import jobs, layout
 from twinrun.runtimes.base import Event
-from twinrun.runtimes.docker import mounts
 from twinrun.runtimes.docker.engines import ANSWER_TIMEOUT_S, connect, engine_faults
 from twinrun.runtimes.docker.nodes import Node
 from twinrun.runtimes.interrupts import uninterrupted
@@ -78,7 +77,7 @@ def job_container(
                 **options,
             )
             stack.callback(_remove, container)
-        container.put_archive("/", _archive(job, [mounts.PRIVATE, *open_to_all]))
+        container.put_archive("/", _archive(job, [layout.PRIVATE, *open_to_all]))
         container.start()
         yield container
 

@@ -10,7 +10,7 @@ from docker.errors import APIError
 from docker.models.containers import Container
 from docker.types import DeviceRequest
 
-from twinrun.errors import BadInput, NodeFault, NodeUnfit
+from twinrun.errors import BadInput, NodeFault
 from twinrun.records.gpus import Gpu
 from twinrun.runtimes import gpus, jobs
 from twinrun.runtimes.docker import containers
@@ -20,8 +20,6 @@ from twinrun.runtimes.docker.nodes import Node
 # Images ask for every GPU by this variable, and where nvidia is the default runtime they get them.
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
-# A node that cannot reach the hub is no worse for it, and another may hold the checkpoint.
-_ERRORS = {"BadInput": BadInput, "NodeUnfit": NodeUnfit, "Unreachable": NodeUnfit}
 # What engines say when the NVIDIA Container Toolkit is not installed.
 _NO_TOOLKIT = ("could not select device driver", "no known GPU vendor")
 
@@ -77,10 +75,7 @@ class Queries:
 
     def _answer(self, image: str, job: jobs.Job, options: Mapping[str, Any]) -> Any:
         with self.finished(image, image, job, **options) as container:
-            (event,) = containers.events_of(container)
-        if "error" in event:
-            raise _ERRORS.get(event["error"], NodeFault)(event["message"])
-        return event["answer"]
+            return jobs.answer(containers.events_of(container))
 
     @contextmanager
     def finished(self, image: str, name: str, job: jobs.Job, **options: Any) -> Iterator[Container]:

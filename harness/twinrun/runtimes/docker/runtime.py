@@ -16,9 +16,8 @@ from docker.models.images import Image
 from docker.types import Mount
 
 from twinrun import redaction
-from twinrun.checkpoints import companions
 from twinrun.records.gpus import Gpu
-from twinrun.runtimes import jobs
+from twinrun.runtimes import jobs, layout
 from twinrun.runtimes.base import SHELF_VARIABLE, Build, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
 from twinrun.runtimes.docker import containers, layers, mounts, shelves
@@ -112,7 +111,7 @@ class DockerRuntime:
         relayed = bool(self._node.url and not self._node.network)
         self._require_gpus(launch)
         inside, checkpoint = self._checkpoint(launch)
-        job, furnish = _job(launch, inside, "127.0.0.1" if relayed else "0.0.0.0")
+        job, furnish = layout.start_job(launch, inside, "127.0.0.1" if relayed else "0.0.0.0", PORT)
         options = _options(self._node, launch, api_key, checkpoint)
         with ExitStack() as stack:
             with engine_faults(f"start {launch.build.name}"):
@@ -164,17 +163,6 @@ def _age(name: str, image: Image) -> list[str]:
     return [f"{name} moves. The copy that ran was built on {day or 'an unknown day'}."]
 
 
-def _job(launch: Launch, inside: str, host: str) -> tuple[jobs.Job, list[str]]:
-    """And the words that come before its command."""
-    if launch.checkpoint is None:
-        return jobs.start(launch, inside, host, PORT), []
-    folders = {wanted: mounts.in_hub_cache(folder) for wanted, folder in launch.companions.items()}
-    located = replace(launch, args=companions.with_folders(launch.args, folders))
-    named = mounts.named(launch.checkpoint, launch.args)
-    files, words = mounts.furnishing(inside, named)
-    return jobs.start(located, named, host, PORT) | files, words
-
-
 def _options(node: Node, launch: Launch, api_key: str, checkpoint: list[Mount]) -> dict[str, Any]:
     options = gpu_options(node, launch.gpus)
     given = {**launch.passed_on, **launch.env, **options["environment"]}
@@ -186,7 +174,7 @@ def _options(node: Node, launch: Launch, api_key: str, checkpoint: list[Mount]) 
     elif node.url is None:
         options["ports"] = {f"{PORT}/tcp": ("127.0.0.1", None)}
     return options | {
-        "environment": {**mounts.arm_environment(), **given, "VLLM_API_KEY": api_key},
+        "environment": {**layout.arm_environment(), **given, "VLLM_API_KEY": api_key},
         "volumes": mounts.hub_cache(node),
         "mounts": checkpoint,
     }

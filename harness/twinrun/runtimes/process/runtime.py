@@ -4,11 +4,10 @@ import fcntl
 import hashlib
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,10 +20,9 @@ from twinrun.records.gpus import Gpu
 from twinrun.runtimes import jobs, shelves, variables
 from twinrun.runtimes.base import SHELF_VARIABLE, Build, Event, Files, Launch, Running
 from twinrun.runtimes.disks import LocalDisk
-from twinrun.runtimes.gpus import find_gpus, wait_until_freed
-from twinrun.runtimes.interrupts import uninterrupted
-from twinrun.runtimes.logs import Log, Pipe
+from twinrun.runtimes.gpus import find_gpus, showing, wait_until_freed
 from twinrun.runtimes.process import scratch, tampering
+from twinrun.runtimes.process.servers import Server, Spot, server
 
 SHELVES = "shelves"
 
@@ -36,8 +34,6 @@ _COMPILE_CACHES = (
     "FLASHINFER_WORKSPACE_BASE",
     "HF_MODULES_CACHE",
 )
-# Time for vLLM to release its shared memory, which outlives a killed process.
-_GRACE_S = 15
 # Linux's request to share a file's blocks until one side is written. `fcntl` names it from Python 3.12 on.
 _FICLONE = 0x40049409
 
@@ -52,9 +48,7 @@ class _Installation:
     """These two as in `tampering.Watched`."""
 
     def command(self, folder: Path, job: jobs.Job) -> list[str]:
-        for name, data in job.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
+        jobs.write(job, folder)
         return [str(self.python), str(folder / jobs.AGENT)]
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
@@ -113,38 +107,26 @@ class ProcessRuntime:
             self._installations[digest] = installation
         return replace(stock, name=f"{stock.name} + patch", digest=digest, files={**stock.files, **files})
 
+    def start(self, launch: Launch) -> AbstractContextManager[Running]:
+        return self.start_at(Spot("127.0.0.1", _free_port()), launch)
+
     @contextmanager
-    def start(self, launch: Launch) -> Iterator[Running]:
-        installation = self._installations[launch.build.digest]
-        api_key, port, given = redaction.new_key(), _free_port(), {**launch.passed_on, **launch.env}
+    def start_at(self, spot: Spot, launch: Launch) -> Iterator[Server]:
+        installation, api_key = self._installations[launch.build.digest], redaction.new_key()
         launch = replace(launch, args=companions.with_folders(launch.args, launch.companions))
         for other in scratch.folders(self._cache):
             tampering.review(other, self._cache)
         with scratch.folder(self._cache) as folder, ExitStack() as stack:
             stack.enter_context(tampering.watching(_watched(installation, launch), folder, self._cache))
-            output = Pipe(Log(launch.log, redaction.secrets_in(given, launch.args)))
-            stack.enter_context(output.flowing())
             ours = {name: str(folder / name.lower()) for name in _COMPILE_CACHES} | {"VLLM_API_KEY": api_key}
-            ours["CUDA_VISIBLE_DEVICES"] = ",".join(str(gpu.index) for gpu in launch.gpus)
-            # CUDA then numbers the GPUs as nvidia-smi does.
-            ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+            ours |= showing(launch.gpus)
             if launch.shelf:
                 shelf = shelves.opened(self._cache / SHELVES, launch.shelf)
                 ours[SHELF_VARIABLE] = str(stack.enter_context(shelf))
-            with uninterrupted():
-                process = subprocess.Popen(
-                    installation.command(
-                        folder, jobs.start(launch, str(launch.checkpoint), "127.0.0.1", port)
-                    ),
-                    env=installation.environment({**given, **ours}),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output.inlet,
-                    stderr=output.inlet,
-                    start_new_session=True,
-                )
-                stack.callback(_stop, process)
-                stack.enter_context(_watchdog(process.pid))
-            yield _RunningProcess(f"http://127.0.0.1:{port}", api_key, process, output, folder)
+            job = jobs.start(launch, str(launch.checkpoint), spot.host, spot.port)
+            env = installation.environment({**launch.passed_on, **launch.env, **ours})
+            with server(launch, spot, installation.command(folder, job), env, folder, api_key) as running:
+                yield running
 
     def _find(self, image: str) -> tuple[_Installation, list[str]]:
         if image.startswith(local.PREFIX):
@@ -184,32 +166,6 @@ class ProcessRuntime:
             return jobs.read_events((folder / jobs.EVENTS).read_bytes())
 
 
-@dataclass(frozen=True)
-class _RunningProcess:
-    url: str
-    api_key: str
-    _process: subprocess.Popen[bytes]
-    _output: Pipe
-    _folder: Path
-
-    def exit_code(self) -> int | None:
-        code = self._process.poll()
-        return code if code is None or code >= 0 else 128 - code
-
-    def log(self) -> str:
-        ended, log = self.exit_code() is not None, self._output.log
-        self._output.drain()
-        if ended and (log.is_cut or not shutil.disk_usage(log.path).free):
-            raise NodeFault(f"The disk of {log.path} is full, so the log may lack why the server ended.")
-        return log.read().decode(errors="replace")
-
-    def events(self) -> list[Event]:
-        return jobs.read_events((self._folder / jobs.EVENTS).read_bytes())
-
-    def put(self, path: str, data: bytes) -> None:
-        (self._folder / jobs.SITE / path).write_bytes(data)
-
-
 def _watched(installation: _Installation, launch: Launch) -> tampering.Watched:
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -218,27 +174,6 @@ def _watched(installation: _Installation, launch: Launch) -> tampering.Watched:
     # Stock's bytecode is taken on trust: a first start writes thousands of files, each a compile to check.
     python = str(installation.python) if installation.shadow else None
     return tampering.Watched(python, own, installation.imports, hub)
-
-
-@contextmanager
-def _watchdog(group: int) -> Iterator[None]:
-    """Ends the server if twinrun is killed, which closes this pipe."""
-    command = ["sh", "-c", f"read -r _ || kill -s KILL -- -{group}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    with uninterrupted():
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def _shadow(package: Path, copy: Path) -> None:

@@ -53,10 +53,14 @@ def checked(check, *wrong, alike=True, **options):
         ("chat", "rarely_stuck", "end in a run of `!`"),
         ("tools", "refuses_tools", "52 of after's 52 requests are refused"),
         ("tools", "misses_calls", "do not make the tool call that is due (auto; auto, streamed)"),
-        ("tools", "repeats_the_name", "that they demand (named, streamed; required, streamed)"),
+        ("tools", "repeats_the_name", "that is due (auto, streamed; named, streamed; required, streamed)"),
         ("structured", "no_grammar", "18 of after's 18 requests break their schema"),
         ("streams", "drops_a_chunk", "stream something else than the whole reply"),
-        ("streams", "splits_bytes", "multi-byte text"),
+        (
+            "streams",
+            "splits_bytes",
+            "5 of after's 8 requests do not give the text that they were held to, against 0",
+        ),
         (
             "streams",
             "leaks_stop",

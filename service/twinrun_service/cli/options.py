@@ -42,9 +42,6 @@ class Shared:
     chat: Annotated[bool | None, option(_SUITES, "Ask by chat, not by completions.")] = None
     thinking: Annotated[bool | None, option(_SUITES, "Set the chat template's thinking.")] = None
     max_tokens: Annotated[int | None, option(_SUITES, "The longest answer.")] = None
-    temperature: Annotated[float | None, option(_SUITES, "Sample the answers at this temperature.")] = None
-    top_p: Annotated[float | None, option(_SUITES, "Sample from this share of the probability.")] = None
-    top_k: Annotated[int | None, option(_SUITES, "Sample from so many tokens.")] = None
     shots: Annotated[int | None, option(_SUITES, "Examples in each prompt.")] = None
     fixed_shots: Annotated[bool | None, option(_SUITES, "The same examples in every prompt.")] = None
     concurrency: Annotated[int | None, option(_SUITES, "Requests at once.")] = None
@@ -62,6 +59,9 @@ class Shared:
     alpha: Annotated[float | None, option(_RULE, "The run's chance of a false alarm.")] = None
     max_passes: Annotated[int | None, option(_RULE, "The most passes an arm gets.")] = None
     max_added_questions: Annotated[int | None, option(_RULE, "The most questions to add.")] = None
+    temperature: Annotated[float | None, option(_SUITES, "Sample the answers at this temperature.")] = None
+    top_p: Annotated[float | None, option(_SUITES, "Sample from this share of the probability.")] = None
+    top_k: Annotated[int | None, option(_SUITES, "Sample from so many tokens.")] = None
     assignments: Annotated[
         list[str] | None, option(_SUITES, "Any option of one suite.", "--set", metavar="SUITE.KEY=VALUE")
     ] = None

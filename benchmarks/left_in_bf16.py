@@ -20,6 +20,7 @@ from twinrun.local import nvfp4, smollm2
 from twinrun.records.numerics import Numerics
 
 ALL = "local:smollm2-135m-nvfp4"
+RECIPE = find_recipe(ALL)
 
 
 def build(source: Path, folder: Path, left: list[str]) -> str:
@@ -36,18 +37,20 @@ def build(source: Path, folder: Path, left: list[str]) -> str:
     return str(folder)
 
 
-def replayed(source: Path, candidates: list[str], home: Path) -> list[Numerics]:
+def replayed(candidates: list[str], home: Path) -> list[Numerics]:
     run = twinrun.run(
         image="local:vllm-0.29.0",
-        model=str(source),
+        model=RECIPE.source,
         candidates=candidates,
         suites=["replay"],
         options={"replay": {"late_position": 256}},
-        args=["--enforce-eager", "--max-model-len", "1024"],
+        args=["--enforce-eager", "--max-model-len", "2048"],
         settings=twinrun.Settings(home=home, runtime="process"),
         progress=print,
     )
     for target in run.targets:
+        if target.numerics.kl is None:
+            raise SystemExit(f"{target.name} has no KL. {target.reason} {target.numerics.reason}")
         print(f"{target.name}: KL {target.numerics.kl}. {target.numerics.reason}", flush=True)
     return [target.numerics for target in run.targets]
 
@@ -58,14 +61,14 @@ def main() -> None:
     parser.add_argument("--modules", type=int, default=12)
     parser.add_argument("--draws", type=int, default=3)
     options = parser.parse_args()
-    folder, recipe = options.folder.absolute(), find_recipe(ALL)
-    source = fetch_checkpoint(recipe.source, recipe.revision, print).folder
-    (whole,) = replayed(source, [ALL], folder / "home")
+    folder = options.folder.absolute()
+    source = fetch_checkpoint(RECIPE.source, RECIPE.revision, print).folder
+    (whole,) = replayed([ALL], folder / "home")
     ranked = [module.name for module in whole.ranking]
     choices = {"top": ranked[: options.modules]}
     for seed in range(options.draws):
         choices[f"random-{seed}"] = random.Random(seed).sample(sorted(ranked), options.modules)
-    replayed(source, [build(source, folder / name, left) for name, left in choices.items()], folder / "home")
+    replayed([build(source, folder / name, left) for name, left in choices.items()], folder / "home")
 
 
 if __name__ == "__main__":

@@ -271,6 +271,7 @@ def test_equal_settings_may_be_spelled_differently(before, after):
         (lambda results: results["config"].update(model_args="max_gen_toks=64"), "token limit max_gen_toks"),
         (lambda results: results["configs"]["words"].update(dataset_path="other"), "dataset_path"),
         (lambda results: results["task_hashes"].update(words="other"), "the prompts or the data"),
+        (lambda results: results.update(chat_template=""), "asking by chat"),
         (lambda results: results.update(results=[]), "results: Input should be"),
     ],
 )
@@ -447,6 +448,8 @@ def test_the_real_loss_against_an_acceptable_one(twinrun, reference_data):
     folders = [reference_data / "lm-eval" / name for name in ("bf16", "nvfp4")]
     card = twinrun("compare", *folders, "--max-loss", 0.25, "--model-card")
     assert (card.code, "| 43.75% | 34.38% | 78.6% |" in card.out) == (0, True)
+    assert "shots 5, fixed shots on, chat template on," in card.out
+    assert "Each task may lose 25 pt." in twinrun("compare", *folders, "--max-loss", 0.25, "--markdown").out
     rules = [Rule(max_loss=0.005), Rule(max_loss=0.1), Rule(min_recovery=0.99)]
     verdicts = [compare(*folders, rule, tolerance=0.005).verdict for rule in rules]
     assert verdicts == ["regressed", "undecided", "regressed"]

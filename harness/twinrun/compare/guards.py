@@ -59,10 +59,12 @@ def require_same_questions(first: Answers, second: Answers) -> None:
 def protocol(summary: Summary, task: str) -> dict[str, Any]:
     """What a reader needs to ask the same, under the names that a run's suites give it."""
     generation = _generation(summary, task)
+    sampler = _keywords(summary.configs.get(task, {}).get("fewshot_config")).get("sampler")
     found = {
         "lm_eval": summary.lm_eval_version,
         "shots": summary.shots.get(task),
-        "chat": summary.chat_template_sha is not None,
+        "fixed_shots": True if summary.shots.get(task) and sampler == "first_n" else None,
+        "chat": summary.by_chat,
         "max_tokens": generation.get("max_gen_toks"),
         **{key: generation.get(key) for key in ("temperature", "top_p", "top_k")},
     }
@@ -101,6 +103,7 @@ def _settings(summary: Summary, task: str, prompts_seen: bool) -> dict[str, Any]
     }
     return {
         **settings,
+        "asking by chat": bool(summary.by_chat),
         **(with_shots if summary.shots.get(task) else {}),
         **{f"the task's {key}": config.get(key) for key in _PROMPTING},
         "the task's version": summary.versions.get(task),

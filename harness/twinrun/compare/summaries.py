@@ -34,8 +34,15 @@ class Summary(BaseModel):
     lm_eval_version: Any = None
     model_name: str | None = None
     system_instruction_sha: str | None = None
+    chat_template: Any = None
     chat_template_sha: str | None = None
     fewshot_as_multiturn: bool | None = None
+
+    @property
+    def by_chat(self) -> bool | None:
+        """None if the file does not say. A server's template is stored as empty, and gets no hash."""
+        said = self.model_dump(include={"chat_template", "chat_template_sha"}, exclude_unset=True)
+        return any(value is not None for value in said.values()) if said else None
 
     @property
     def tasks(self) -> list[str]:

@@ -42,7 +42,7 @@ def compare(
     """Give a verdict on two outputs of `lm_eval --log_samples`."""
     from twinrun.reports import junit as junit_report
     from twinrun.reports import markdown as markdown_report
-    from twinrun.reports import terminal
+    from twinrun.reports import phrases, terminal
 
     if as_json + markdown + as_card > 1:
         raise BadInput("Give only one of --json, --markdown and --model-card.")
@@ -60,7 +60,7 @@ def compare(
         max_loss=max_loss,
         min_recovery=min_recovery,
     )
-    parts = found.verdict, found.deltas, found.notes
+    parts = found.verdict, found.deltas, [*found.notes, *filter(None, [phrases.accepted(found)])]
     forms = Forms(
         document=found.model_dump(mode="json"),
         report=terminal.comparison(*parts),

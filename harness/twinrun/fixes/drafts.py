@@ -14,7 +14,7 @@ from twinrun.fixes.folders import FIX_FILE, Fix, FixFile, load_fix
 from twinrun.fixes.importing.listing import target_yaml
 from twinrun.github.pull_requests import PullRequest
 from twinrun.patches import Patch, parse_diff, read_patch
-from twinrun.patches.patch import EDIT_SUFFIXES
+from twinrun.patches.sources import holds_edits
 from twinrun.records.documents import MAX_BYTES, parse_document
 from twinrun.records.specs import default_suites
 from twinrun.records.targets import Target
@@ -56,19 +56,22 @@ class Draft:
     """The patch's texts, by their names in the folder."""
     summary: str = ""
     links: list[str] = field(default_factory=list)
+    skip: Sequence[str] = ()
 
 
-def draft_from_files(paths: Sequence[Path], image: str) -> Draft:
-    files = {}
-    for number, path in enumerate(paths, 1):
-        name = "edits.yaml" if path.suffix.lower() in EDIT_SUFFIXES else "change.diff"
-        files[f"{number}-{name}" if len(paths) > 1 else name] = read_patch([path]).text
-    return Draft(image, read_patch(paths), files)
+def draft_from_files(paths: Sequence[Path], image: str, skip: Sequence[str] = ()) -> Draft:
+    """The patches of a stack keep their names."""
+    patch = read_patch(paths, skip)
+    if len(patch.patches) > 1:
+        files = {f"patches/{part.name}": part.text for part in patch.patches}
+    else:
+        files = {"edits.yaml" if holds_edits(patch.patches[0].name) else "change.diff": patch.patches[0].text}
+    return Draft(image, patch, files, skip=skip)
 
 
-def draft_from_pull_request(pull: PullRequest, image: str) -> Draft:
-    patch = parse_diff(pull.diff, pull.reference)
-    return Draft(image, patch, {"change.diff": patch.text}, pull.title, [f"{pull.url}/commits/{pull.head}"])
+def draft_from_pull_request(pull: PullRequest, image: str, skip: Sequence[str] = ()) -> Draft:
+    patch, links = parse_diff(pull.diff, pull.reference, skip), [f"{pull.url}/commits/{pull.head}"]
+    return Draft(image, patch, {"change.diff": patch.text}, pull.title, links, skip)
 
 
 def write_draft(draft: Draft, folder: Path, model: str | None, *, targets: Path | None = None) -> Fix:
@@ -81,14 +84,16 @@ def write_draft(draft: Draft, folder: Path, model: str | None, *, targets: Path 
         summary=_quoted(draft.summary),
         links=json.dumps(draft.links),
         image=_quoted(draft.image),
-        patch=json.dumps(list(draft.files)),
+        patch=json.dumps(list(draft.files), ensure_ascii=False),
     )
+    head += f"skip: [{', '.join(map(_quoted, draft.skip))}]\n" if draft.skip else ""
     text = _with_targets(head, targets) if targets else head + _placeholder(model)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise BadInput(f"{folder} is not empty. Name a new folder for the fix.")
         for name, content in {**draft.files, FIX_FILE: text}.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content.encode())
     except OSError as error:
         raise BadInput(f"Cannot make {folder}: {error.strerror}.") from error

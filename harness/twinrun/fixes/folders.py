@@ -21,7 +21,9 @@ class FixFile(Value):
     patch: Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
         min_length=1
     )
-    """Unified diffs and files of anchored edits, applied in this order."""
+    """Unified diffs, mailboxes, files of anchored edits and folders of them, applied in this order."""
+    skip: list[Text] = Field(default_factory=list)
+    """Patterns of the paths to leave out of its diffs."""
     targets: list[Target] = Field(min_length=1)
     summary: str = ""
     links: list[str] = Field(default_factory=list)
@@ -62,7 +64,7 @@ def load_fix(reference: str | Path) -> Fix:
     folder = _find(str(reference)).resolve()
     fix = Fix(folder, read_document(folder / FIX_FILE, FixFile))
     for name in fix.file.patch:
-        _require_file(folder, name, "patch")
+        _require_file(folder, name, "patch", or_a_folder=True)
     for index, target in enumerate(fix.file.targets):
         for at, spec in enumerate(target.suites):
             for key, name in spec.fix_files().items():
@@ -86,10 +88,10 @@ def _find(reference: str) -> Path:
     raise BadInput(f"{reference} is neither a fix folder nor a shipped fix. {advice}")
 
 
-def _require_file(folder: Path, name: str, field: str) -> None:
+def _require_file(folder: Path, name: str, field: str, *, or_a_folder: bool = False) -> None:
     try:
         path = (folder / name).resolve()
-        found = path.is_relative_to(folder) and path.is_file()
+        found = path.is_relative_to(folder) and (path.is_file() or (or_a_folder and path.is_dir()))
     # A name that is too long, holds a NUL or is a loop of links.
     except (OSError, ValueError, RuntimeError):
         found = False

@@ -3,7 +3,9 @@
 import codecs
 import re
 from bisect import bisect
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import unidiff.errors
 import unidiff.patch
@@ -11,15 +13,17 @@ import unidiff.patch
 from twinrun.errors import BadInput
 from twinrun.files.text import COLOUR
 from twinrun.patches.hunks import FileDiff, Hunk
-from twinrun.patches.paths import COMPARE_IMAGES, reason_to_skip
+from twinrun.patches.paths import COMPARE_IMAGES, Homeless, Unpatchable, from_the_package, reason_to_skip
 
 _NO_FILE = "/dev/null"
 _COLOURED_HEADER = re.compile(r"^(\x1b\[[0-9;]*m)+(@@|diff --git) ", re.MULTILINE)
-_MAILBOX_LINE = r"From \S+ +\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$"
-_MAIL = re.compile(rf"^(?={_MAILBOX_LINE})", re.MULTILINE)
-_COMMIT = re.compile(rf"(From|commit) [0-9a-f]{{7,64}}\b|{_MAILBOX_LINE}")
+MAILBOX_LINE = r"From \S+ +\w{3} \w{3} +\d?\d \d\d:\d\d:\d\d (?:\S+ )?\d{4}(?: \S+)? *$"
+_MAIL = re.compile(rf"^(?={MAILBOX_LINE})", re.MULTILINE)
+_COMMIT = re.compile(rf"(From|commit) [0-9a-f]{{7,64}}\b|{MAILBOX_LINE}")
 _GIT_NAMES = re.compile(r"^diff --git (\S+) (\S+)$", re.MULTILINE)
-_ABOVE_THE_PACKAGE = re.compile(r"^(src|(.*lib(64)?/python3[.\d]*/)?(site|dist)-packages)/")
+_ABOVE_THE_PACKAGE = re.compile(r"^(src|(?!tests?/|docs?/)(.*/)?(site|dist)-packages)/")
+# No package or folder of vLLM's repository starts so: `/home`, `../`, or an unpacked `vllm-0.29.0`.
+_ELSEWHERE = re.compile(r"/|\.\./|~|\w+-[^/]*/")
 _GIT_HEADER = re.compile(r"^diff --git ", re.MULTILINE)
 _HEADER = re.compile(
     r"^(diff --git|index|rename|copy|new|deleted) .*|^--- .*\n\+\+\+ .*(?=\n@@ )", re.MULTILINE
@@ -33,6 +37,15 @@ _SPACED_HEADER = re.compile(
 _STAT_THEN_DIFF = re.compile(r"^---\n(?: .*\n)+\n(?=diff --git )", re.MULTILINE)
 _CHANGE = re.compile(r"\+(?!\+\+ )|-(?!-- |- ?$|--$)|@@")
 _AGAIN = "Make it again with `git diff`."
+_BY_CHOICE = ": --skip names it."
+
+
+class NeedsABuild(BadInput):
+    """The diff changes compiled code or the build."""
+
+
+class OutsideAPackage(BadInput):
+    pass
 
 
 def clean(text: str) -> str:
@@ -45,8 +58,10 @@ def clean(text: str) -> str:
     return re.sub(r"(?<!\r)\r+\n", "\n", text.removesuffix("\n") + "\n")
 
 
-def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
-    """The files to patch, and a sentence for each of the others."""
+def read_diff(
+    text: str, origin: str, skip: Sequence[str] = (), inside: str | None = None
+) -> tuple[list[FileDiff], list[str]]:
+    """The files to patch, and a sentence for each of the others. Its paths may start `inside` a package."""
     commits = [number for number, line in enumerate(text.split("\n"), 1) if _COMMIT.match(line)]
     text = "".join(_without_message(mail) for mail in _MAIL.split(text))
     text = _HEADER.sub(lambda header: re.sub(r"(?<! ) +$", "", header[0], flags=re.MULTILINE), text)
@@ -60,13 +75,20 @@ def read_diff(text: str, origin: str) -> tuple[list[FileDiff], list[str]]:
         _require_all_read(files, text)
         # A copy is of the file as it was before its commit, which may also change that file.
         files.sort(key=lambda file: (bisect(commits, file.diff_line_no or 0), not _is_copy(file)))
-        read = [_read_file(file) for file in files]
+        read = _read_files(files, skip, inside)
     except unidiff.errors.UnidiffParseError as error:
         raise BadInput(f"{origin}: the diff is damaged: {str(error).strip()[:200]!r}. {_AGAIN}") from error
     except ValueError as error:
-        raise BadInput(f"{origin}: {error}") from error
+        kinds: dict[type, type[BadInput]] = {Unpatchable: NeedsABuild, Homeless: OutsideAPackage}
+        raise kinds.get(type(error), BadInput)(f"{origin}: {error}") from error
     skipped = dict.fromkeys(entry for entry in read if isinstance(entry, str))
     return [entry for entry in read if isinstance(entry, FileDiff)], list(skipped)
+
+
+def left_out_by(sentences: Iterable[str]) -> list[str]:
+    """The paths that `skip` named."""
+    chosen = (each for each in sentences if each.endswith(_BY_CHOICE))
+    return [each.removeprefix("Skipped ").removesuffix(_BY_CHOICE) for each in chosen]
 
 
 def _without_message(mail: str) -> str:
@@ -109,9 +131,34 @@ def _require_all_read(files: unidiff.patch.PatchSet, text: str) -> None:
             raise ValueError(f"line {number} belongs to no hunk, so the diff is damaged. {_AGAIN}")
 
 
-def _read_file(file: unidiff.patch.PatchedFile) -> FileDiff | str:
+def _read_files(
+    files: unidiff.patch.PatchSet, skip: Sequence[str], inside: str | None
+) -> list[FileDiff | str]:
+    """A file that needs a build outweighs one with no package, in whichever order they come."""
+    read, homeless = [], []
+    for file in files:
+        try:
+            read.append(_read_file(file, skip, inside))
+        except Homeless as error:
+            homeless.append(error)
+    if homeless:
+        raise homeless[0]
+    return read
+
+
+def _is_named(path: str, patterns: Sequence[str]) -> bool:
+    """A folder's name stands for all that is in it."""
+    bare = (pattern.removeprefix("./").rstrip("/") for pattern in patterns)
+    return any(fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*") for pattern in bare)
+
+
+def _read_file(file: unidiff.patch.PatchedFile, skip: Sequence[str], inside: str | None) -> FileDiff | str:
     header = str(file.patch_info or "")
     old, new = _paths(file, header)
+    if (new or old) and all(_is_named(path, skip) for path in (old, new) if path):
+        return f"Skipped {new or old}{_BY_CHOICE}"
+    if inside:
+        old, new = old and f"{inside}/{old}", new and f"{inside}/{new}"
     reasons = {path: reason_to_skip(path) for path in (old, new) if path is not None}
     name = new or old
     if name is None:
@@ -120,7 +167,7 @@ def _read_file(file: unidiff.patch.PatchedFile) -> FileDiff | str:
     if all(reasons.values()) or (copied and reasons[name]):
         return f"Skipped {name}: {reasons[name]}."
     if file.is_symlink or file.is_submodule or file.is_binary_file:
-        raise ValueError(f"{name} is a link, a submodule or a binary file. {COMPARE_IMAGES}")
+        raise Unpatchable(f"{name} is a link, a submodule or a binary file. {COMPARE_IMAGES}")
     if old and reasons[old]:
         raise ValueError(f"{name} comes from {old}, which is not installed. Use `git diff --no-renames`.")
     blobs = re.search(r"^index ([0-9a-f]+)\.\.([0-9a-f]+)", header, re.MULTILINE)
@@ -170,13 +217,18 @@ def _common_path(old: str, new: str) -> str:
         return shorter
     (root, _, rest), (other_root, _, other_rest) = shorter.partition("/"), longer.partition("/")
     if rest != other_rest or not root:
+        # The other side may be a copy that was kept anywhere.
+        installed = sorted(_installed(name) for name in (old, new) if _installed(name) != name)
+        if installed and installed[-1].startswith(installed[0]):
+            return installed[0]
         raise ValueError(f"cannot tell which file {old!r} and {new!r} stand for. {_AGAIN}")
     is_backup = other_root.removeprefix(root) in (".orig", ".bak", ".old", ".new")
     return shorter if is_backup else rest
 
 
 def _installed(path: str) -> str:
-    return _ABOVE_THE_PACKAGE.sub("", path)
+    path = _ABOVE_THE_PACKAGE.sub("", path)
+    return from_the_package(path) if _ELSEWHERE.match(path) else path
 
 
 def _unquote(name: str) -> str:

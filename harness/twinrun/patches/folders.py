@@ -7,6 +7,7 @@ from twinrun.errors import BadInput
 from twinrun.patches.application import Application, apply_patch
 from twinrun.patches.changes import FileChange
 from twinrun.patches.patch import Patch
+from twinrun.patches.roots import FROM_ITS_NAME, possible_paths, rooted
 
 
 def apply_to_folder(patch: Patch, source: Path) -> Application:
@@ -14,12 +15,18 @@ def apply_to_folder(patch: Patch, source: Path) -> Application:
     try:
         if not source.is_dir():
             raise BadInput(f"{source} is not a folder. Give the one that holds the patched package.")
+        files = {path: _read(source / path) for path in possible_paths(patch)}
+        patch = rooted(patch, files)
         for package in patch.packages:
             if not (source / package).is_dir():
                 is_package = source.resolve().name == package
-                advice = "Give its parent folder." if is_package else "Give the folder that holds it."
+                advice = (
+                    "Give its parent folder."
+                    if is_package
+                    else f"Give the folder that holds it. {FROM_ITS_NAME}"
+                )
                 raise BadInput(f"{source} has no package {package}, which the patch changes. {advice}")
-        return apply_patch(patch, {path: _read(source / path) for path in patch.paths})
+        return apply_patch(patch, files)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
 
@@ -45,5 +52,5 @@ def write_changes(changes: Sequence[FileChange], output: Path, source: Path) -> 
 def _read(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None

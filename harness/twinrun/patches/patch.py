@@ -1,19 +1,22 @@
-"""A patch: unified diffs and files of anchored edits, in order."""
+"""A patch: unified diffs and files of anchored edits, in order. One with several parts is a stack."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 from twinrun.errors import BadInput
-from twinrun.files.text import MIB, read_text
-from twinrun.patches.diffs import clean, read_diff
+from twinrun.files.text import MIB
+from twinrun.patches.diffs import OutsideAPackage, clean, left_out_by, read_diff
 from twinrun.patches.edits import EditFile
+from twinrun.patches.mail import commits_in
+from twinrun.patches.paths import PACKAGES
+from twinrun.patches.sources import EDIT_SUFFIXES as EDIT_SUFFIXES
+from twinrun.patches.sources import MAX_DIFF_BYTES as MAX_DIFF_BYTES
+from twinrun.patches.sources import MOST_PATCHES, holds_edits, patch_files
+from twinrun.patches.sources import read_patch_text as read_patch_text
 from twinrun.patches.steps import Step
-from twinrun.records.documents import MAX_BYTES, parse_document
-
-MAX_DIFF_BYTES = 16 * MIB
-EDIT_SUFFIXES = (".yaml", ".yml")
+from twinrun.records.documents import parse_document
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class Patch:
     steps: tuple[Step, ...]
     skipped: list[str]
     """A sentence for each file that cannot affect a server, such as a test."""
+    name: str = field(default="", compare=False)
+    subject: str = field(default="", compare=False)
+    commit: str | None = field(default=None, compare=False)
+    parts: tuple["Patch", ...] = field(default=(), compare=False)
+
+    @property
+    def patches(self) -> tuple["Patch", ...]:
+        return self.parts or (self,)
 
     @property
     def paths(self) -> list[str]:
@@ -33,26 +44,45 @@ class Patch:
         return sorted({path.partition("/")[0] for path in self.paths})
 
     @property
+    def left_out(self) -> list[str]:
+        """The files that the user chose to skip."""
+        return list(dict.fromkeys(path for part in self.patches for path in left_out_by(part.skipped)))
+
+    @property
     def sha256(self) -> str:
         return hashlib.sha256(self.text.encode(errors="surrogatepass")).hexdigest()
 
 
-def parse_diff(text: str, origin: str) -> Patch:
-    """`origin` names the diff in errors."""
+def stack_of(parts: Sequence[Patch], text: str | None = None) -> Patch:
+    """Each gets a name of its own."""
+    named: dict[str, Patch] = {}
+    for number, part in enumerate(parts, 1):
+        name = part.name
+        while name in named:
+            name = f"{number}-{name}"
+        named[name] = replace(part, name=name)
+    skipped = [f"{name}: " * (len(named) > 1) + each for name, part in named.items() for each in part.skipped]
+    return Patch(
+        "".join(part.text for part in parts) if text is None else text,
+        tuple(step for part in parts for step in part.steps),
+        skipped,
+        parts=tuple(named.values()),
+    )
+
+
+def parse_diff(text: str, origin: str, skip: Sequence[str] = ()) -> Patch:
+    """`origin` names the diff in errors. `skip` has patterns of the paths to leave out."""
     text = clean(text)
-    steps, skipped = read_diff(text, origin)
-    return Patch(text, tuple(steps), skipped)
+    steps, skipped = read_diff(text, origin, skip)
+    return Patch(text, tuple(steps), skipped, name=origin)
 
 
-def read_patch(paths: Sequence[Path]) -> Patch:
-    return parse_patch((str(path), read_patch_text(path)) for path in paths)
+def read_patch(paths: Sequence[Path], skip: Sequence[str] = ()) -> Patch:
+    """Each is a file, a folder of them, or a range of git."""
+    return parse_patch(patch_files(paths), skip)
 
 
-def read_patch_text(path: Path) -> str:
-    return read_text(path, limit=MAX_BYTES if _holds_edits(path.name) else MAX_DIFF_BYTES)
-
-
-def parse_patch(files: Iterable[tuple[str, str]]) -> Patch:
+def parse_patch(files: Iterable[tuple[str, str]], skip: Sequence[str] = ()) -> Patch:
     """Each file is a name, whose ending tells edits from a diff, and its text."""
     read, size = [], 0
     for name, text in files:
@@ -61,19 +91,33 @@ def parse_patch(files: Iterable[tuple[str, str]]) -> Patch:
             raise BadInput(
                 f"With {name} the patch is over the limit of {MAX_DIFF_BYTES // MIB} MiB. Compare two images."
             )
-    parts = [_parse_part(name, text) for name, text in read]
-    return Patch(
-        "".join(part.text for part in parts),
-        tuple(step for part in parts for step in part.steps),
-        list(dict.fromkeys(sentence for part in parts for sentence in part.skipped)),
-    )
+    parts = [part for name, text in read for part in _parts(name, text, skip)]
+    if read and not parts:
+        raise BadInput(f"{read[0][0]} is the cover letter of a series. Give its patches.")
+    if len(parts) > MOST_PATCHES:
+        raise BadInput(f"{len(parts):,} patches are over the limit of {MOST_PATCHES:,}. Compare two images.")
+    return stack_of(parts, "".join(clean(text) for _, text in read))
 
 
-def _parse_part(name: str, text: str) -> Patch:
-    if _holds_edits(name):
-        return Patch(clean(text), (parse_document(text, EditFile, name),), [])
-    return parse_diff(text, name)
+def _parts(origin: str, text: str, skip: Sequence[str]) -> Iterator[Patch]:
+    name = PurePosixPath(origin).name
+    if holds_edits(origin):
+        yield Patch(clean(text), (parse_document(text, EditFile, origin),), [], name)
+        return
+    commits, notes = commits_in(clean(text), origin)
+    for number, commit in enumerate(commits, 1):
+        own = commit.file_name(number) if len(commits) > 1 else name
+        part = _diff(commit.text, origin if own == name else f"{origin}, {own}", skip)
+        skipped = [*part.skipped, *(notes if number == 1 else [])]
+        yield replace(part, name=own, subject=commit.subject, commit=commit.hash, skipped=skipped)
 
 
-def _holds_edits(name: str) -> bool:
-    return name.lower().endswith(EDIT_SUFFIXES)
+def _diff(text: str, origin: str, skip: Sequence[str]) -> Patch:
+    try:
+        return parse_diff(text, origin, skip)
+    except OutsideAPackage:
+        # A file with no folder, such as envs.py, is in a diff that was made inside the package.
+        steps, skipped = read_diff(text, origin, skip, inside=PACKAGES[0])
+        if any(path.split("/")[1] in PACKAGES for step in steps for path in step.paths):
+            raise
+        return Patch(text, tuple(steps), [*skipped, f"Its paths are read from inside {PACKAGES[0]}."])

@@ -3,6 +3,9 @@
 import re
 from pathlib import PurePosixPath
 
+PACKAGES = ("vllm", "vllm_omni")
+
+_ABOVE = re.compile(rf".*/(?=({'|'.join(PACKAGES)})/)")
 _NOT_INSTALLED = {"benchmarks", "doc", "docs", "examples", "recipes", "scripts", "test", "tests", "tools"}
 _PROSE = re.compile(r".*\.(md|rst)|(LICENSE|NOTICE|DCO|CODEOWNERS)[^/]*", re.IGNORECASE)
 _DEVELOPMENT_REQUIREMENTS = re.compile(r"requirements[/-](.*[-_])?(tests?|docs|lint|dev)\b.*")
@@ -17,8 +20,22 @@ _COMPILED = re.compile(
 
 COMPARE_IMAGES = (
     "Leaving it out would test the wrong thing. Build an image with the change, and compare two images: "
-    "`twinrun run --before IMAGE --after IMAGE`."
+    "`twinrun run --before IMAGE --after IMAGE`. If it cannot affect the target, name it with --skip."
 )
+
+
+class Unpatchable(ValueError):
+    """Only a build can make this change."""
+
+
+class Homeless(ValueError):
+    """The path starts with no package."""
+
+
+def from_the_package(path: str) -> str:
+    """Without whatever stands above the last folder that is named like one of vLLM's packages."""
+    above = _ABOVE.match(path)
+    return path[above.end() :] if above else path
 
 
 def reason_to_skip(path: str) -> str | None:
@@ -32,11 +49,11 @@ def reason_to_skip(path: str) -> str | None:
         return "it serves development only"
     outside = parts[0] in _NOT_INSTALLED or parts[0].startswith(".")
     if _BUILD.fullmatch(path) or (_COMPILED.fullmatch(path) and not outside):
-        raise ValueError(f"{path} is compiled code or part of the build. {COMPARE_IMAGES}")
+        raise Unpatchable(f"{path} is compiled code or part of the build. {COMPARE_IMAGES}")
     if outside or (len(parts) == 1 and PurePosixPath(path).suffix in (".yaml", ".yml", ".toml", ".ini")):
         return "it is not part of the installed package"
     if len(parts) == 1 or not parts[0].isidentifier():
-        raise ValueError(
+        raise Homeless(
             f"{path} is not inside a package. Start with the package's name, as in vllm/config/model.py."
         )
     return None

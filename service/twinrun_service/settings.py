@@ -74,6 +74,7 @@ class Settings(BaseSettings):
     start_timeout: float = Field(1800, gt=0, le=_WEEK_S)
     request_timeout: float = Field(600, gt=0, le=_WEEK_S)
     endpoint_api_key: SecretStr | None = None
+    endpoint_api_keys: dict[str, SecretStr] = {}
     pass_env: list[str] = []
     margin: float = Field(0.01, gt=0, lt=1)
     alpha: float = Field(0.012, gt=0, lt=0.5)

@@ -12,7 +12,10 @@ from twinrun.runtimes.provider import AnyProvider, Provider
 
 GROUP = "twinrun.runtimes"
 DEFAULT, WITHOUT_AN_ENGINE, FOR_URLS = "docker", "process", "endpoint"
-FLAT_KEYS = {DEFAULT: {"nodes": "nodes"}, FOR_URLS: {"api_key": "endpoint_api_key"}}
+FLAT_KEYS = {
+    DEFAULT: {"nodes": "nodes"},
+    FOR_URLS: {"api_key": "endpoint_api_key", "api_keys": "endpoint_api_keys"},
+}
 """The keys of a runtime's table that may also stand at the top of the settings, and their names there."""
 
 

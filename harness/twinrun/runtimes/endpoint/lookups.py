@@ -43,7 +43,10 @@ def _get(url: str, path: str, api_key: str | None) -> bytes:
         if httpx2.codes.is_success(status):
             return content
         if status in (401, 403):
-            raise BadInput(f"{url} refuses the API key. Set TWINRUN_ENDPOINT_API_KEY.")
+            raise BadInput(
+                f"{url} refuses the API key. Set TWINRUN_ENDPOINT_API_KEY, or give each URL its own in "
+                "`endpoint_api_keys`."
+            )
         said = f"{path} answered HTTP {status}: {content.decode(errors='replace')}"
         if status < 500 and status not in (408, 429):
             break

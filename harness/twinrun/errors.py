@@ -11,7 +11,8 @@ TwinrunError
     └── Unreachable      a registry, a hub, a package index or a server
 """
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 
 class TwinrunError(Exception):
@@ -30,6 +31,8 @@ class Inconclusive(TwinrunError):
 
 class PatchNotApplied(Inconclusive):
     status: Literal["drifted", "already_applied"] = "drifted"
+    patches: Sequence[Any] = ()
+    """How each patch of the stack fares in after's image."""
 
 
 class AlreadyApplied(PatchNotApplied):

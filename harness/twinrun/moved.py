@@ -13,6 +13,7 @@ MOVED = {
     "twinrun.artifacts": "twinrun.files.artifacts",
     "twinrun.audio_client": "twinrun.suites.audio.audio_client",
     "twinrun.bisection": "twinrun.runs.bisection",
+    "twinrun.bisection:Candidate": "twinrun.records.bisections:Candidate",
     "twinrun.checkpoints": "twinrun.checkpoints.folders",
     "twinrun.checkpoints:fetch_checkpoint": "twinrun.checkpoints.fetching:fetch_checkpoint",
     "twinrun.client": "twinrun.suites.client",

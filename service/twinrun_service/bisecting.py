@@ -8,13 +8,15 @@ from twinrun import redaction
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.github.commits import commits_between
 from twinrun.github.pull_requests import image_of
+from twinrun.patches import Patch, parse_patch
 from twinrun.records.bisections import Candidate, Step
-from twinrun.records.specs import default_suites, installed, listed_as, suite_keys
+from twinrun.records.specs import default_suites, installed, kind_of, listed_as, suite_keys
 from twinrun.records.targets import Override
 from twinrun.runs.bisection import Bisection, suite_of
+from twinrun.runs.changes import own_patches, shared_change, stack_of_after
 from twinrun.runs.plan import make_plan
-from twinrun.runs.request import Protocol
-from twinrun.runs.workplace import Progress
+from twinrun.runs.request import PatchFile, Protocol, Request
+from twinrun.runs.workplace import Progress, Workplace
 from twinrun_service.errors import Conflict, QueueFull
 from twinrun_service.jobs import execute_order, new_id, workplace_for
 from twinrun_service.orders import BisectOrder, Order
@@ -109,23 +111,62 @@ def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
 
 
 def _begin(order: BisectOrder, settings: Settings) -> Bisection:
-    if named := redaction.secret_names({}, order.images):
+    if named := redaction.secret_names({}, [*order.images, order.image or ""]):
         raise BadInput(f"The image {named[0]} has a secret in its name. Log in to its registry instead.")
-    candidates = [Candidate(image=image) for image in order.images]
     workplace = workplace_for(settings, new_id())
-    if order.commits:
-        commits = commits_between(
-            order.repository, order.commits, api_url=workplace.github_url, token=workplace.github_token
-        )
-        candidates = [
-            Candidate(image=image_of(order.repository, commit, workplace.commit_image), commit=commit)
-            for commit in commits
-        ]
-    bisection = Bisection(id=workplace.run_id, created_at=datetime.now(UTC), candidates=candidates)
-    last = Step(position=len(candidates) - 1, image=candidates[-1].image)
+    bisection = Bisection(
+        id=workplace.run_id,
+        created_at=datetime.now(UTC),
+        candidates=_patches(order, workplace) if order.patch else _images(order, workplace),
+        of="patch" if order.patch else "image",
+        accept_change=order.accept_change,
+    )
+    last = Step(position=len(bisection.candidates) - 1, image=bisection.candidates[-1].image)
     if make_plan(_order_for(order, bisection, last, settings).request, workplace).uses_endpoints:
         raise BadInput("A bisection starts its servers itself, so it takes images and no URLs.")
     return bisection
+
+
+def _images(order: BisectOrder, workplace: Workplace) -> list[Candidate]:
+    if not order.commits:
+        return [Candidate(image=image) for image in order.images]
+    commits = commits_between(
+        order.repository, order.commits, api_url=workplace.github_url, token=workplace.github_token
+    )
+    return [
+        Candidate(image=image_of(order.repository, commit, workplace.commit_image), commit=commit)
+        for commit in commits
+    ]
+
+
+def _patches(order: BisectOrder, workplace: Workplace) -> list[Candidate]:
+    """One that changes only tests or docs cannot be at fault."""
+    request = order.order().request
+    stock = Candidate(image=make_plan(request, workplace).targets[0].arms["before"].image)
+    if not (suspects := [part for part in _on_trial(request) if part.steps]):
+        raise BadInput("None of the patches changes an installed package.")
+    return [stock, *(Candidate(image=p.name, commit=p.commit, subject=p.subject) for p in suspects)]
+
+
+def _on_trial(request: Request) -> list[Patch]:
+    """Under the names that a run gives them."""
+    patch = parse_patch(((file.name, file.text) for file in request.patch_files), request.skip)
+    shared = shared_change(request).patch
+    return own_patches(stack_of_after(patch, shared) or patch, shared)
+
+
+def _arms(order: BisectOrder, bisection: Bisection, step: Step) -> dict[str, object]:
+    if bisection.of == "image":
+        return {"before": Override(image=bisection.candidates[0].image), "after": Override(image=step.image)}
+    if bisection.fault is None:
+        return {}
+    names = {each.image for each in bisection.candidates[1 : step.position + 1]}
+    parts = [part for part in _on_trial(order.order().request) if part.name in names]
+    return {
+        "patch_files": [PatchFile(name=part.name, text=part.text) for part in parts],
+        # A patch that diverges gets few passes, and a fix before the guilty patch does.
+        "accept_change": not bisection.fault.diverged,
+    }
 
 
 def _order_for(order: BisectOrder, bisection: Bisection, step: Step, settings: Settings) -> Order:
@@ -140,23 +181,32 @@ def _order_for(order: BisectOrder, bisection: Bisection, step: Step, settings: S
     # A failure needs no test to be decided, only as many passes as it took.
     if fault and fault.failure and not fault.added:
         changes |= {"max_passes": 1, "max_added_questions": 0}
-    images = {"before": Override(image=bisection.candidates[0].image), "after": Override(image=step.image)}
-    made = order.model_copy(update=changes).order(**images)
+    made = order.model_copy(update=changes).order(**_arms(order, bisection, step))
+    of_patches = bisection.of == "patch"
+    dissecting = [name for name in order.suites or default_suites() if of_patches and kind_of(name).dissects]
     if fault and fault.delta:
-        made = _only(made, suite_of(fault.delta))
+        made = _only(made, [*dissecting, listed_as(suite_of(fault.delta))])
+    elif fault and fault.diverged:
+        made = _only(made, dissecting)
+    open_ = settings.short_way and order.margin is None and "margin" not in settings.model_fields_set
     return made.model_copy(
-        update={"bisecting_since": bisection.created_at, "min_passes": fault.passes if fault else 1}
+        update={
+            "bisecting_since": bisection.created_at,
+            "min_passes": fault.passes if fault else 1,
+            "short_way": of_patches and open_,
+        }
     )
 
 
-def _only(order: Order, suite: str) -> Order:
+def _only(order: Order, names: list[str]) -> Order:
     """Another suite that stays undecided would spend its whole budget at every step."""
-    request, name = order.request, listed_as(suite)
-    if name not in (request.suites or default_suites()):
+    request = order.request
+    if not (names and set(names) <= set(request.suites or default_suites())):
         return order
-    protocol = Protocol(**request.protocol.model_dump(include=suite_keys(name)))
-    options = {to: keys for to, keys in request.options.items() if to in (name, installed(name).entry.name)}
-    narrowed = request.model_copy(update={"suites": [name], "protocol": protocol, "options": options})
+    protocol = Protocol(**request.protocol.model_dump(include=set[str]().union(*map(suite_keys, names))))
+    addresses = {*names, *(installed(name).entry.name for name in names)}
+    options = {to: keys for to, keys in request.options.items() if to in addresses}
+    narrowed = request.model_copy(update={"suites": names, "protocol": protocol, "options": options})
     return order.model_copy(update={"request": narrowed})
 
 

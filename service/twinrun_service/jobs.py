@@ -134,6 +134,7 @@ def describe(run_id: str, request: Request, plan: Plan, settings: Settings) -> R
         alpha=settings.alpha,
         **request.acceptance(),
         patch=plan.patch_record,
+        before_patch=plan.before_record,
         twinrun_version=version("twinrun"),
     )
     # These two repeat the run, so they keep what only looks like a secret, such as a test's made-up key.
@@ -160,6 +161,7 @@ def workplace_for(settings: Settings, run_id: str, heed: Callable[[], None] = la
         commit_image=settings.commit_image,
         github_token=settings.github_credentials,
         endpoint_api_key=_revealed(settings.endpoint_api_key),
+        build_command=settings.build_command,
         whisper=settings.whisper,
         heed=heed,
         pass_env=settings.pass_env,
@@ -178,7 +180,8 @@ def _runner(
     progress: Progress,
 ) -> Runner:
     rule = workplace.rule.model_copy(update={"min_passes": order.min_passes, **order.request.acceptance()})
-    workplace = replace(workplace, rule=rule, short_way=workplace.short_way and not rule.accepts_a_loss)
+    short_way = (workplace.short_way or order.short_way) and not rule.accepts_a_loss
+    workplace = replace(workplace, rule=rule, short_way=short_way)
     return Runner(plan, targets, workplace, progress, RunArchive(claim), _baselines(claim, order, settings))
 
 
@@ -236,6 +239,8 @@ def _tell_of_the_end(claim: Claim, events: Events) -> None:
 def _secrets_of(request: Request, settings: Settings) -> set[str]:
     nodes = [*settings.providers(), *settings.providers(registry.FOR_URLS)]
     theirs = [(f"{at}_{key}_secret", v) for at, node in enumerate(nodes) for key, v in node.settings]
+    tables = [(key, table) for key, table in theirs if isinstance(table, dict)]
+    theirs += [(f"{at}_{key}", v) for key, table in tables for at, v in enumerate(table.values())]
     ours = {name: v.get_secret_value() for name, v in (*settings, *theirs) if isinstance(v, SecretStr)}
     with suppress(OSError, ValueError):
         ours["the API's token"] = token_file(settings).read_text().strip()

@@ -6,16 +6,18 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from twinrun.files.text import MIB, typed_path
+from twinrun.files.text import MIB
 from twinrun.github.api import VLLM
 from twinrun.github.commits import MAX_COMMITS
-from twinrun.patches import read_patch_text
 from twinrun.patches.patch import MAX_DIFF_BYTES
 from twinrun.records.deltas import Acceptance
 from twinrun.records.documents import validate
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
 from twinrun.records.values import Value, repeated
-from twinrun.runs.request import PatchFile, Protocol, Request, SuiteOptions
+from twinrun.runs.request import PatchFile, Protocol, Request, SuiteOptions, read_patch_files
+
+PATCH_KEYS = ("patch", "before_patch")
+Patches = Annotated[str, StringConstraints(min_length=1)] | list[PatchFile]
 
 _PASTED = "patch.diff"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -54,6 +56,8 @@ class Order(Value):
     bisecting_since: datetime | None = None
     """For a step of a bisection, when that began."""
     min_passes: int = Field(1, ge=1)
+    short_way: bool = False
+    """Its margin is a bisection's and not the user's, so the short way stays open."""
 
 
 class Serving(Plain, RuleOptions, Protocol):
@@ -77,8 +81,35 @@ class Serving(Plain, RuleOptions, Protocol):
         return Order(request=Request(**fields | {"protocol": protocol} | more), rule=RuleOptions(**rule))
 
 
-class BisectOrder(Serving):
-    """Images or commits, from a good one to a bad one."""
+class Patching(Serving):
+    """With the patches to serve it with. Each is a diff's text, or several files."""
+
+    image: Text | None = None
+    patch: Patches = Field(default_factory=list)
+    before_patch: Patches = Field(default_factory=list)
+    """What both arms get."""
+    skip: list[Text] = Field(default_factory=list, max_length=1000)
+    """Patterns of the paths to leave out of any diff."""
+    accept_change: bool = False
+
+    @field_validator("patch", "before_patch")
+    @classmethod
+    def _is_within_the_limit(cls, patch: str | list[PatchFile]) -> str | list[PatchFile]:
+        if sum(len(file.text.encode()) for file in _as_files(patch)) > MAX_DIFF_BYTES:
+            raise ValueError(f"is over the limit of {MAX_DIFF_BYTES // MIB} MiB in all. Compare two images")
+        return patch
+
+    def order(self, **more: Any) -> Order:
+        files = {"patch_files": _as_files(self.patch), "before_patch_files": _as_files(self.before_patch)}
+        return super().order(patch=[], before_patch=[], **files | more)
+
+
+def _as_files(patch: str | list[PatchFile]) -> list[PatchFile]:
+    return [PatchFile(name=_PASTED, text=patch)] if isinstance(patch, str) else patch
+
+
+class BisectOrder(Patching):
+    """Images or commits, from a good one to a bad one; or a stack of patches on one image."""
 
     images: list[Text] = Field(default_factory=list, max_length=MAX_COMMITS)
     commits: Text | None = None
@@ -90,22 +121,23 @@ class BisectOrder(Serving):
     def _has_two_ends(self) -> Self:
         if self.commits and self.images:
             raise ValueError("give either images or commits, not both")
-        if not self.commits and len(self.images) < 2:
-            raise ValueError("give two or more images, the good one first, or commits as GOOD..BAD")
+        if self.patch and (self.commits or self.images):
+            raise ValueError("a stack is bisected on one `image`, so it takes no list of images or commits")
+        if self.image and not self.patch:
+            raise ValueError("`image` is what a stack of patches goes on, so it needs `patch`")
+        if not (self.commits or self.patch) and len(self.images) < 2:
+            raise ValueError("give two or more images, the good one first, commits as GOOD..BAD, or a patch")
         if twice := repeated(self.images):
             raise ValueError(f"`{twice}` is listed twice")
         return self
 
 
-class Submission(Serving, Acceptance):
+class Submission(Patching, Acceptance):
     """A fix; an image with a patch or a pull request; or two images."""
 
     fix: Text | None = None
     targets: list[Text] = Field(default_factory=list)
     local: bool = False
-    image: Text | None = None
-    patch: Annotated[str, StringConstraints(min_length=1)] | list[PatchFile] = Field(default_factory=list)
-    """A diff's text, or several files."""
     pr: Text | None = None
     name: Name | None = None
     before: Text | Override = Override()
@@ -115,25 +147,14 @@ class Submission(Serving, Acceptance):
     """Checkpoints to hold against `model`, which is asked once for all of them."""
     null: bool = False
     require_all: bool = False
-    accept_change: bool = False
-
-    @field_validator("patch")
-    @classmethod
-    def _is_within_the_limit(cls, patch: str | list[PatchFile]) -> str | list[PatchFile]:
-        texts = [patch] if isinstance(patch, str) else [file.text for file in patch]
-        if sum(len(text.encode()) for text in texts) > MAX_DIFF_BYTES:
-            raise ValueError(f"is over the limit of {MAX_DIFF_BYTES // MIB} MiB in all. Compare two images")
-        return patch
 
     @classmethod
     def of(cls, request: Request, rule: RuleOptions) -> Self:
         """With the patch's files read from this machine."""
-        paths = map(typed_path, request.patch)
-        files = [PatchFile(name=path.name, text=read_patch_text(path)) for path in paths]
-        fields = request.model_dump(exclude={"protocol", "patch_files", "pull"}) | {"patch": files}
+        files = {key: read_patch_files(getattr(request, key)) for key in PATCH_KEYS}
+        fields = request.model_dump(exclude={"protocol", "patch_files", "before_patch_files", "pull"}) | files
         return validate(fields | request.protocol.model_dump() | rule.model_dump(), cls, "the command line")
 
     def order(self, **more: Any) -> Order:
-        files = [PatchFile(name=_PASTED, text=self.patch)] if isinstance(self.patch, str) else self.patch
         before, after = (Override(image=a) if isinstance(a, str) else a for a in (self.before, self.after))
-        return super().order(patch=[], patch_files=files, before=before, after=after, **more)
+        return super().order(before=before, after=after, **more)

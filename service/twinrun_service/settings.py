@@ -11,12 +11,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text, typed_path
 from twinrun.github.api import App, Credentials
 from twinrun.records.documents import MAX_DEPTH, explain
+from twinrun.records.targets import Arguments
 from twinrun.runs.nodes import LOCAL, Node, Nodes
 from twinrun.runtimes import registry
 from twinrun.runtimes.provider import AnyProvider
@@ -86,6 +93,7 @@ class Settings(BaseSettings):
     github_app_id: str | None = None
     github_app_key: SecretStr | None = None
     commit_image: str | None = None
+    build_command: Annotated[Arguments, NoDecode] = []
     side_by_side: bool = True
     reuse_days: Days = 30
     keep_audio_days: Days = 14

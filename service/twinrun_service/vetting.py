@@ -31,7 +31,7 @@ from twinrun.suites import require_suite
 from twinrun_service.catalog import fix_folder, located
 from twinrun_service.jobs import workplace_for
 from twinrun_service.nightly.nights import require_pinning
-from twinrun_service.nightly.schedules import Schedule
+from twinrun_service.nightly.schedules import Schedule, Watch
 from twinrun_service.queue import require_fitting_nodes, without_secrets
 from twinrun_service.settings import Settings
 from twinrun_service.tokens import find_token
@@ -133,17 +133,17 @@ def _of_a_schedule(schedule: Schedule, settings: Settings) -> _Checks:
             yield f"{place}, {key}", partial(_image, image)
     # A faulty image is named once, above. Of the others, only the name says whether they are for a CPU.
     image = schedule.image if _IMAGE.fullmatch(schedule.image) else "faulty"
-    before = after = Override(image=image)
     for fix in schedule.fixes:
         # That is among the doubts.
         model = "any/model" if _lacks_a_checkpoint(fix, schedule, settings) else None
         request = Request(fix=fix, image=image, local=schedule.local, model=model)
         yield f"{place}, {fix}", partial(_run, request, settings)
     for watch in schedule.watch:
-        yield (
-            f"{place}, {watch.name}",
-            partial(_run, watch.order(before=before, after=after).request, settings),
-        )
+        yield f"{place}, {watch.name}", partial(_watch, watch, Override(image=image), settings)
+
+
+def _watch(watch: Watch, arm: Override, settings: Settings) -> None:
+    _run(watch.order(before=arm, after=arm).request, settings)
 
 
 def _address(url: str) -> None:

@@ -77,4 +77,4 @@ class Options(SuiteSpec):
     pass
 
 
-PLUGIN = SuitePlugin(summary="Scripted.", options=Options, build=Dissector)
+PLUGIN = SuitePlugin(summary="Scripted.", options=Options, build=Dissector, dissects=True)

@@ -101,6 +101,12 @@ def commit_image(pull_request: PullRequest, template: str | None) -> str:
     return image_of(pull_request.reference.partition("#")[0], commit, template)
 
 
+def head_image(pull_request: PullRequest, template: str | None) -> str:
+    """vLLM's CI keeps the images of pull requests beside those of main, under another name."""
+    image = image_of(pull_request.reference.partition("#")[0], pull_request.head, template)
+    return image.replace("vllm-ci-postmerge-repo", "vllm-ci-test-repo")
+
+
 def is_ci_image(image: str) -> bool:
     """Whether vLLM's CI built it, so that it needs `CI_ENV` to serve as a release would."""
     return bool(_CI_IMAGE.search(image))

@@ -17,11 +17,13 @@ Finding = Literal["found", "narrowed", "not_reproduced", "undecided", "error"]
 
 class Candidate(Value):
     image: str
+    """In a stack, the name of a patch, which stands for the first image with all the patches up to it."""
     commit: str | None = None
+    subject: str = ""
 
 
 class Fault(Value):
-    """How the last image is bad: it fails, or else it loses on a metric."""
+    """How the last image is bad: it fails, or loses on a metric, or else a module computes otherwise."""
 
     failure: FailureKind | None = None
     diagnosis: Diagnosis | None = None
@@ -29,6 +31,7 @@ class Fault(Value):
     added: int = 0
     """The passes and added questions of a suite that it took for the failure to show."""
     delta: Delta | None = None
+    diverged: bool = False
 
     @property
     def cleared_below(self) -> float | None:
@@ -67,6 +70,12 @@ class BisectionResult(Value):
     commit_range: str | None = None
     """From the last good image's commit to that of the first that is known to be bad."""
     starts: int = 0
+    of: Literal["image", "patch"] = "image"
+    """What each candidate after the first is."""
+    accept_change: bool = False
+    """Whether only the suites can show a fault."""
+    already_applied: list[str] = Field(default_factory=list)
+    """The patches that the image has, which are no candidates."""
 
     @property
     def exit_code(self) -> int:

@@ -140,6 +140,24 @@ class SuiteResult(Value):
     figures: dict[str, JsonValue] = Field(default_factory=dict)
 
 
+class StackedPatch(Value):
+    """One patch of after's stack, as it fares on top of those before it."""
+
+    name: str
+    subject: str = ""
+    status: Literal["applies", "already_applied", "drifted"]
+    both_arms: bool = False
+
+
+class Difference(Value):
+    """Between the arms' images. A value is None where an image has no such package or variable."""
+
+    kind: Literal["package", "variable"]
+    name: str
+    before: str | None
+    after: str | None
+
+
 class TargetResult(Value):
     name: str
     verdict: Verdict
@@ -153,6 +171,8 @@ class TargetResult(Value):
     node: str | None = None
     patch_status: Literal["drifted", "already_applied"] | None = None
     """Set when the patch could not be applied."""
+    patches: list[StackedPatch] = Field(default_factory=list)
+    differences: list[Difference] = Field(default_factory=list)
     arms: Arms
     deltas: list[Delta] = Field(default_factory=list)
     suites: list[SuiteResult] = Field(default_factory=list)
@@ -228,6 +248,8 @@ class RunResult(RunSummary, Acceptance):
     margin: float
     alpha: float
     patch: PatchRecord | None = None
+    before_patch: PatchRecord | None = None
+    """What both arms got."""
     twinrun_version: str
     problem: Problem | None = None
     time: TimeSpent | None = None

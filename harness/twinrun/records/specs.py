@@ -114,6 +114,8 @@ class SuiteKind:
     """Whether its samples are for reading, and not only measurements."""
     audio: Literal["questions", "answers"] | None = None
     """Which of the two can be listened to."""
+    dissects: bool = False
+    """Whether it compares the arms' modules, and so gives a target its `numerics`."""
     takes_other_names: bool = False
     """Whether it gets every name that is no plug-in's. Only one of twinrun's own can."""
     serves: ClassVar[bool] = True

@@ -52,13 +52,16 @@ def plain(report: RenderableType) -> str:
 
 def bisection(search: BisectionResult) -> RenderableType:
     rows = [[step.image, step.outcome or "", step.run or "", step.reason or ""] for step in search.steps]
+    count = len(search.candidates)
+    tried = f"{count - 1} patches" if search.of == "patch" else f"{count} images"
     lines = [
         *([f"The last good one is {search.last_good}."] if search.last_good else []),
         *([f"Commits: {search.commit_range}"] if search.commit_range else []),
-        f"{len(search.candidates)} images, {search.starts} starts.",
+        *([f"Already applied: {', '.join(search.already_applied)}"] if search.already_applied else []),
+        f"{tried}, {search.starts} starts.",
     ]
     found = _text(search.reason or f"It was {search.status}.", _STYLES[search.exit_code])
-    return Group(_table(["Image", "Outcome", "Run", "Why"], rows), found, *map(_text, lines))
+    return Group(_table([search.of.title(), "Outcome", "Run", "Why"], rows), found, *map(_text, lines))
 
 
 def history(runs: Sequence[RunSummary]) -> RenderableType:

@@ -31,7 +31,7 @@ class Bearing:
 
 def can_bear(prepared: Prepared) -> bool:
     """Whether a finding can change this target's verdict, and is not just shown."""
-    return bool(prepared.changes) or _choose_other_kernels(prepared)
+    return bool(prepared.changes) or prepared.of_one_pull_request or _choose_other_kernels(prepared)
 
 
 def bearing(
@@ -49,7 +49,7 @@ def bearing(
     numerics = numerics.model_copy(update={"ranking": []})
     if numerics.finding == "diverged":
         hunks = list(_hunks(prepared.changes, found))[:_MOST_HUNKS]
-        related = bool(prepared.changes) and _of_one_origin(prepared)
+        related = prepared.of_one_pull_request or (bool(prepared.changes) and _of_one_origin(prepared))
         return Bearing(
             numerics.model_copy(update={"hunks": hunks}), bars_a_pass=related and not target.accept_change
         )

@@ -8,15 +8,16 @@ from urllib.parse import urlsplit
 from twinrun import local, server_args
 from twinrun.checkpoints.folders import checkpoint_folder, is_folder_name
 from twinrun.errors import BadInput
-from twinrun.files.text import typed_path
 from twinrun.fixes.folders import Fix, load_fix
-from twinrun.github.pull_requests import PullRequest, commit_image, fetch_pull_request
-from twinrun.patches import Patch, parse_diff, parse_patch, read_patch
+from twinrun.github.pull_requests import CI_ENV, CI_NOTE, is_ci_image
+from twinrun.patches import Patch
 from twinrun.records.documents import validate
 from twinrun.records.results import PatchRecord, Role
 from twinrun.records.specs import SuiteSpec, installed, kind_of, suite_keys
 from twinrun.records.targets import Override, Target, is_endpoint
+from twinrun.runs.builds import Ends
 from twinrun.runs.candidates import one_by_one
+from twinrun.runs.changes import change_of, fetch, shared_change, stack_of_after
 from twinrun.runs.request import HARDWARE, Request
 from twinrun.runs.workplace import Workplace
 from twinrun.runtimes import registry
@@ -49,6 +50,11 @@ class Plan:
     folder: Path | None
     """The fix's, which holds its probes and task files."""
     null: bool
+    before_patch: Patch | None = None
+    before_record: PatchRecord | None = None
+    """What both arms get."""
+    ends: Ends | None = None
+    """For a pull request that is tested as two images."""
 
     @property
     def uses_endpoints(self) -> bool:
@@ -65,8 +71,12 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
     chosen = _chosen_targets(fix, request)
     targets = [_adjusted(target, request, fix) for target in chosen]
     _check_options(request, [spec for target in targets if not target.probe for spec in target.suites])
-    patch, record, image = _patch(fix, request, workplace)
-    image = image or registry.find(workplace.runtime).default_image
+    change, shared = change_of(fix, request, workplace), shared_change(request)
+    patch, record, ends = change.patch, change.record, None if request.null else change.ends
+    stack_of_after(patch, shared.patch)
+    image = change.image or registry.find(workplace.runtime).default_image
+    if ends:
+        request = request.model_copy(update={"after": request.after.model_copy(update={"image": ends.head})})
     planned = [
         replace(
             _target_plan(target, image, request),
@@ -82,7 +92,8 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
             None,
             f"{subject if fix else first['before'].image}, stock against stock",
         )
-    plan = Plan(subject, planned, patch, record, fix.folder if fix else None, request.null)
+    folder = fix.folder if fix else None
+    plan = Plan(subject, planned, patch, record, folder, request.null, shared.patch, shared.record, ends)
     _check_endpoints(plan)
     return plan
 
@@ -90,11 +101,7 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
 def pinned(request: Request, workplace: Workplace) -> Request:
     """The same request, with its pull request as that stands now."""
     _check_form(request)
-    return request.model_copy(update={"pull": _fetch(request.pr, workplace)}) if request.pr else request
-
-
-def _fetch(reference: str, workplace: Workplace) -> PullRequest:
-    return fetch_pull_request(reference, api_url=workplace.github_url, token=workplace.github_token)
+    return request.model_copy(update={"pull": fetch(request.pr, workplace)}) if request.pr else request
 
 
 def _check_form(request: Request) -> None:
@@ -190,28 +197,6 @@ def _check_options(request: Request, specs: list[SuiteSpec]) -> None:
             raise BadInput(f"`name` is not an option of {suite}. Choose suites with --suite.")
 
 
-def _patch(
-    fix: Fix | None, request: Request, workplace: Workplace
-) -> tuple[Patch | None, PatchRecord | None, str | None]:
-    """The patch, what is stored of it, and the image that it is meant for."""
-    if request.pr:
-        pull = request.pull or _fetch(request.pr, workplace)
-        patch = parse_diff(pull.diff, pull.reference)
-        record = PatchRecord(
-            origin=pull.reference, sha256=patch.sha256, text=patch.text, url=pull.url, head=pull.head
-        )
-        named = request.image or request.before.image or registry.find(workplace.runtime).default_image
-        return patch, record, None if named else commit_image(pull, workplace.commit_image)
-    paths = fix.patch_paths if fix else [typed_path(name) for name in request.patch]
-    if not (paths or request.patch_files):
-        return None, None, None
-    patch = read_patch(paths) if paths else parse_patch((f.name, f.text) for f in request.patch_files)
-    names = [path.name for path in paths] or [file.name for file in request.patch_files]
-    origin = fix.name if fix else ", ".join(names)
-    record = PatchRecord(origin=origin, sha256=patch.sha256, text=patch.text)
-    return patch, record, fix.file.image if fix else None
-
-
 def _target_plan(target: Target, image: str | None, request: Request) -> TargetPlan:
     shared = [
         Override(image=target.image or image, model=target.model, revision=target.revision),
@@ -230,7 +215,16 @@ def _target_plan(target: Target, image: str | None, request: Request) -> TargetP
         arms[role], removed = _arm_plan(overrides, role, target, bool(request.fix))
         replaced.update(removed)
     note = f"twinrun sets the server's address and key itself, and replaced {', '.join(sorted(replaced))}."
-    return TargetPlan(target, arms, [*([note] if replaced else []), *_kept_checkpoints(target, request)])
+    notes = [*([note] if replaced else []), *_kept_checkpoints(target, request)]
+    return as_a_release_serves(TargetPlan(target, arms, notes))
+
+
+def as_a_release_serves(plan: TargetPlan) -> TargetPlan:
+    """If any arm's image is from vLLM's CI, every arm gets the same variables."""
+    if not any(is_ci_image(arm.image) for arm in plan.arms.values()):
+        return plan
+    arms = {role: replace(arm, env=CI_ENV | arm.env) for role, arm in plan.arms.items()}
+    return plan if arms == plan.arms else replace(plan, arms=arms, notes=[*plan.notes, CI_NOTE])
 
 
 def _kept_checkpoints(target: Target, request: Request) -> Iterator[str]:
@@ -286,7 +280,7 @@ def _check_endpoints(plan: Plan) -> None:
         return
     if len(urls) < len(arms):
         raise BadInput("Give two URLs or two images, not one of each.")
-    if plan.patch or any(arm.args or arm.env or arm.revision for arm in arms):
+    if plan.patch_record or plan.before_patch or any(arm.args or arm.env or arm.revision for arm in arms):
         raise BadInput("Servers that already run take no patch, revision, arguments or environment.")
 
 

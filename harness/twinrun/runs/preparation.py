@@ -10,13 +10,16 @@ from twinrun import local, server_args
 from twinrun.checkpoints import companions
 from twinrun.checkpoints.companions import Companion
 from twinrun.checkpoints.folders import Checkpoint
-from twinrun.errors import AlreadyApplied, BadInput, Inconclusive, NodeUnfit, PatchNotApplied, Unreachable
-from twinrun.patches import FileChange, Patch, apply_patch
+from twinrun.errors import BadInput, Inconclusive, NodeUnfit, Unreachable
+from twinrun.patches import FileChange
 from twinrun.records.gpus import Gpu
-from twinrun.records.results import Role
+from twinrun.records.results import Difference, Role, TargetResult
 from twinrun.records.specs import SuiteSpec
 from twinrun.records.targets import is_endpoint, is_task_file
-from twinrun.runs.plan import ArmPlan, Plan, TargetPlan
+from twinrun.runs.builds import UNSEEN
+from twinrun.runs.differences import difference_notes, differences
+from twinrun.runs.plan import ArmPlan, Plan, TargetPlan, as_a_release_serves
+from twinrun.runs.stacks import Stacked, paths_to_read, stacked
 from twinrun.runs.workplace import Workplace
 from twinrun.runtimes.base import Build, Disk, Runtime, Scheduler
 from twinrun.runtimes.gpus import choose_gpus
@@ -24,7 +27,8 @@ from twinrun.suites import Script, Suite, SuiteContext
 from twinrun.suites.building import script_of, suites_of
 
 ARMS_ARE_ALIKE = "The two arms differ in nothing. To measure the noise between restarts, give --null."
-_PROBLEMS_SHOWN = 3
+_SHARED_ALONE = "Both arms get --before-patch, so they differ in nothing. Give the patch on trial as --patch."
+_PROBLEMS_SHOWN, _PATHS_SHOWN = 3, 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class PreparedArm:
     checkpoint: Checkpoint | None
     gpus: Sequence[Gpu]
     companions: Mapping[Companion, Checkpoint] = field(default_factory=dict)
+    carried: Sequence[FileChange] = ()
+    """All that its build has beyond its image."""
 
     @property
     def companion_folders(self) -> dict[Companion, Path]:
@@ -60,6 +66,20 @@ class Prepared:
     probe: Script | None
     notes: Sequence[str]
     differ_by_patch_alone: bool
+    stack: Stacked = field(default_factory=Stacked)
+    differences: Sequence[Difference] = ()
+    caveats: Sequence[str] = ()
+    """What any verdict has to say."""
+    of_one_pull_request: bool = False
+    """The images are those of its merge base and its head."""
+
+    def told_in(self, result: TargetResult) -> TargetResult:
+        """With what only the preparation knows."""
+        known = {"patches": list(self.stack.patches), "differences": list(self.differences)}
+        notes = [*self.stack.attributions(result), *result.notes, *difference_notes(self.differences)]
+        return result.model_copy(
+            update=known | {"reason": " ".join([result.reason, *self.caveats]), "notes": notes}
+        )
 
 
 @dataclass(frozen=True)
@@ -126,12 +146,15 @@ class Preparer:
     ) -> None:
         self._plan, self._runtime, self._workplace, self._say = plan, runtime, workplace, say
         self._stock = functools.cache(runtime.stock)
+        self._image = functools.cache(
+            lambda name: plan.ends.image(name, workplace, say) if plan.ends else name
+        )
         self._checkpoints: dict[tuple[str, str | None], Checkpoint] = {}
         self._companions: dict[Companion, Checkpoint] = {}
 
     def target(self, plan: TargetPlan) -> Prepared:
         """The steps that take least time to fail come first."""
-        target, patch, notes = plan.target, self._plan.patch, list(plan.notes)
+        target, patch, shared, ends = plan.target, self._plan.patch, self._plan.before_patch, self._plan.ends
         for arm in plan.arms.values():
             if arm.model and self._runtime.starts_servers:
                 self._runtime.disk.check(arm.model)
@@ -145,11 +168,14 @@ class Preparer:
             folder=self._plan.folder,
         )
         probe = script_of(target.probe, context) if target.probe else None
-        paths = tuple(patch.paths) if patch else ()
+        built = {role: replace(arm, image=self._image(arm.image)) for role, arm in plan.arms.items()}
+        plan = as_a_release_serves(replace(plan, arms=built))
+        paths, notes = paths_to_read(patch, shared), list(plan.notes)
         distributions = ("vllm", *(probe.distributions if probe else ()))
         builds = {role: self._stock(arm.image, paths, distributions) for role, arm in plan.arms.items()}
         notes += [note for build in builds.values() for note in build.notes]
-        changes = _changes(patch, builds["after"], notes) if patch else []
+        stack = stacked(patch, shared, builds)
+        notes += [*(ends.check(builds) if ends else []), *stack.notes]
         suites: list[Suite] = []
         if probe:
             for build in builds.values():
@@ -171,13 +197,28 @@ class Preparer:
             notes += _inspect(self._runtime.disk, list(arms.values()), trusted)
         arms = {role: self._accompanied(arm, trusted, notes) for role, arm in arms.items()}
         alike = arms["before"].identity == arms["after"].identity
-        if alike and not (changes or self._plan.null):
-            raise BadInput(ARMS_ARE_ALIKE)
-        if changes:
-            build = self._runtime.patched(builds["after"], {change.path: change.after for change in changes})
-            arms["after"] = replace(arms["after"], build=build)
-            notes += [] if alike else ["The arms differ by more than the patch."]
-        return Prepared(plan, arms, changes, suites, probe, list(dict.fromkeys(notes)), alike)
+        if alike and not (stack.changes or self._plan.null):
+            raise BadInput(_SHARED_ALONE if shared and _named_alike(plan) else ARMS_ARE_ALIKE)
+        notes += ["The arms differ by more than the patch."] if stack.changes and not alike else []
+        notes += [f"Both arms have {both.origin}."] if (both := self._plan.before_record) else []
+        left_out = dict.fromkeys(path for each in (shared, patch) if each for path in each.left_out)
+        return Prepared(
+            plan,
+            {role: self._patched(arm, stack.by_role.get(role, ())) for role, arm in arms.items()},
+            stack.changes,
+            suites,
+            probe,
+            list(dict.fromkeys(notes)),
+            alike,
+            stack,
+            differences(builds["before"], builds["after"], built["before"].env.keys() & built["after"].env),
+            [*([UNSEEN] if ends else []), *([_not_tested(list(left_out))] if left_out else [])],
+            of_one_pull_request=ends is not None,
+        )
+
+    def _patched(self, arm: PreparedArm, changes: Sequence[FileChange]) -> PreparedArm:
+        files = {change.path: change.after for change in changes}
+        return replace(arm, build=self._runtime.patched(arm.build, files), carried=changes) if files else arm
 
     def _located(self, spec: SuiteSpec) -> SuiteSpec:
         """A task file that a fix names is in the fix's folder."""
@@ -235,20 +276,13 @@ def _check_stages(arm: PreparedArm) -> list[str]:
     return [f"The stages of --omni were given {count} GPU(s). If they use more, say how many with --gpus."]
 
 
-def _changes(patch: Patch, stock: Build, notes: list[str]) -> list[FileChange]:
-    if absent := sorted({path.partition("/")[0] for path in patch.paths} - set(stock.packages)):
-        raise PatchNotApplied(f"The patch changes the package {absent[0]}, which {stock.name} does not have.")
-    application = apply_patch(patch, stock.files)
-    if application.status == "already_applied":
-        raise AlreadyApplied(
-            f"The patch changes nothing in {stock.name}: it is already applied. Give an image from before it."
-        )
-    if application.status != "applies":
-        raise PatchNotApplied(
-            "\n".join([f"The patch does not apply to {stock.name}.", *application.problems])
-        )
-    notes += application.skipped
-    return list(application.changes)
+def _named_alike(plan: TargetPlan) -> bool:
+    return plan.arms["before"].image == plan.arms["after"].image
+
+
+def _not_tested(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _PATHS_SHOWN} more files" if len(paths) > _PATHS_SHOWN else ""
+    return f"This leaves out {', '.join(paths[:_PATHS_SHOWN])}{more}, as --skip asked."
 
 
 def _has_a_score(suite: Suite) -> bool:

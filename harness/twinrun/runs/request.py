@@ -3,13 +3,16 @@
 import json
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
 from twinrun import redaction, server_args
 from twinrun.errors import BadInput
+from twinrun.files.text import typed_path
 from twinrun.github.pull_requests import PullRequest
+from twinrun.patches.sources import patch_files
 from twinrun.records.deltas import Acceptance
 from twinrun.records.specs import kind_of, kinds
 from twinrun.records.targets import Arguments, Environment, Name, Override, Text
@@ -51,8 +54,15 @@ class Protocol(Value):
 
 class PatchFile(Value):
     name: Text
-    """Ending in .yaml, it holds anchored edits. Any other is a diff."""
+    """Ending in .yaml, it holds anchored edits. Any other is a diff, or a mailbox of them."""
     text: str
+
+
+def read_patch_files(sources: Iterable[str | Path]) -> list[PatchFile]:
+    """From this machine: files, folders of them, and ranges of git."""
+    return [
+        PatchFile(name=Path(path).name, text=text) for path, text in patch_files(map(typed_path, sources))
+    ]
 
 
 class Request(Acceptance):
@@ -61,6 +71,11 @@ class Request(Acceptance):
     patch: list[Text] = Field(default_factory=list)
     patch_files: list[PatchFile] = Field(default_factory=list)
     """In place of `patch`, for a request that is carried out on another machine."""
+    before_patch: list[Text] = Field(default_factory=list)
+    before_patch_files: list[PatchFile] = Field(default_factory=list)
+    """What both arms get, beneath the patch."""
+    skip: list[Text] = Field(default_factory=list)
+    """Patterns of the paths to leave out of any diff."""
     pr: Text | None = None
     pull: PullRequest | None = None
     """`pr` as it was fetched, so that a later push cannot change a run that has been accepted."""
@@ -108,7 +123,9 @@ class Request(Acceptance):
         for name in ("image", "patch", "pr", "name", "model", "revision", *HARDWARE):
             words += _flag(name, self.pull.pinned if name == "pr" and self.pull else getattr(self, name))
         words += _flag("patch", [file.name for file in self.patch_files])
+        words += _flag("before_patch", [*self.before_patch, *(file.name for file in self.before_patch_files)])
         words += [
+            *_flag("skip", self.skip),
             *_flag("target", self.targets),
             *_flag("suite", self.suites),
             *_flag("env", _pairs(self.env)),

@@ -88,6 +88,9 @@ class Runner:
     def run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
         """Goes on from whatever the archive holds of this target."""
         prepared = acceptance.adapted(prepared, self.workplace.rule)
+        return prepared.told_in(self._run(prepared, runtime, allotment))
+
+    def _run(self, prepared: Prepared, runtime: Runtime, allotment: Allotment) -> TargetResult:
         target, restarts = prepared.plan.target, runtime.starts_servers
         arms = {role: self.arm(role, prepared, runtime, allotment) for role in prepared.arms}
         alike = outcome.take_the_same_requests(prepared)
@@ -262,6 +265,7 @@ def not_run(target: Unprepared) -> TargetResult:
         verdict=Verdict.ERROR,
         reason=str(target.error),
         patch_status=target.error.status if isinstance(target.error, PatchNotApplied) else None,
+        patches=list(target.error.patches) if isinstance(target.error, PatchNotApplied) else [],
         evidence="none.",
         control=target.plan.target.control,
         arms=Arms(before=arms["before"], after=arms["after"]),

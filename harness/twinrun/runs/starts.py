@@ -156,7 +156,8 @@ class Start:
             env=arm.plan.env,
             gpus=self.gpus,
             probe=probe.script if probe else None,
-            watch=proof.watch_list(self._target.changes, patched=self._role == "after"),
+            watch={change.path: list[str]() for change in arm.carried}
+            | proof.watch_list(self._target.changes, patched=self._role == "after"),
             passed_on=variables.passed_on(self._workplace.pass_env),
             start_timeout=_AT_THE_GATE_S if self._gated else self._workplace.start_timeout,
             companions=arm.companion_folders,
@@ -275,7 +276,7 @@ class Start:
         )
 
     def _prove(self, running: Running) -> None:
-        proof.check_files(self._arm.build, self._target.changes, running.events())
+        proof.check_files(self._arm.build, [*self._target.changes, *self._arm.carried], running.events())
 
 
 def _kinds(gpus: Sequence[Gpu]) -> str:

@@ -36,6 +36,7 @@ class Workplace:
     """Whether after may begin to start before stock has ended."""
     short_way: bool = True
     """Whether a pass may rest on the replay."""
+    build_command: Sequence[str] = ()
 
 
 class Progress(Protocol):

@@ -40,6 +40,10 @@ class Build:
     """A hash of the other packages and the variables that it starts with. None where they are unknown."""
     processor: str | None = None
     """A hash of the CPU's model and features."""
+    installed: Mapping[str, str] = field(default_factory=dict)
+    """The version of every distribution."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those that it starts with. Both are empty where they are unknown."""
 
 
 @dataclass(frozen=True)

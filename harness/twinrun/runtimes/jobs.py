@@ -98,7 +98,9 @@ def surveyed(build: Build, events: Sequence[Event]) -> Build:
     if "vllm" not in found["folders"]:
         raise BadInput(f"The Python of {build.name} has no vLLM. Check the image's name.")
     files = {path: None if data is None else base64.b64decode(data) for path, data in found["files"].items()}
-    facts = {name: found[name] for name in ("versions", "surroundings", "processor")}
+    facts = {
+        name: found[name] for name in ("versions", "surroundings", "processor", "installed", "variables")
+    }
     return replace(build, files=files, packages=found["folders"], **facts)
 
 

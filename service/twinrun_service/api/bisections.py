@@ -19,7 +19,7 @@ class BisectionList(Value):
 
 @router.post("", status_code=202, dependencies=NEEDS_TOKEN, responses=NOT_ACCEPTED)
 def start_bisection(order: BisectOrder, service: Service, response: Response, key: Key = None) -> Bisection:
-    """Look for the first bad image. Each step is a run."""
+    """Look for the first bad image or patch. Each step is a run."""
     admit(order.order().request, service.settings)
     for image in order.images:
         admit_image(image, service.settings)

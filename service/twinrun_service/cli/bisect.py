@@ -7,7 +7,16 @@ import typer
 
 from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text
-from twinrun_service.cli.options import WHAT, Shared, option, split_at_dashes, with_shared_options
+from twinrun_service.cli.options import (
+    WHAT,
+    BeforePatchOption,
+    PatchOption,
+    Shared,
+    SkipOption,
+    option,
+    split_at_dashes,
+    with_shared_options,
+)
 from twinrun_service.cli.output import JsonFlag, print_json, stdout
 
 
@@ -24,12 +33,20 @@ def bisect(
     repository: Annotated[
         str | None, option(WHAT, "Of the commits, if not vLLM's.", metavar="OWNER/REPO")
     ] = None,
+    image: Annotated[str | None, option(WHAT, "The stock image, for --patch.")] = None,
+    patch: PatchOption = None,
+    before_patch: BeforePatchOption = None,
+    skip: SkipOption = None,
+    accept_change: Annotated[
+        bool, option(WHAT, "Only a loss or a failure makes a patch bad.", "--accept-change")
+    ] = False,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
-    """Find the first image that is worse than the one before. Exits 3 unless it finds one."""
+    """Find the first image or patch that is worse than the one before. Exits 3 unless it finds one."""
     from twinrun.records.documents import validate
     from twinrun.reports import terminal
+    from twinrun.runs.request import read_patch_files
     from twinrun_service.cli.progress import console_progress
     from twinrun_service.orders import BisectOrder
     from twinrun_service.settings import load_settings
@@ -37,8 +54,14 @@ def bisect(
     shared, (images, args) = Shared(**options), split_at_dashes(words or [])
     if images and images_from:
         raise BadInput("Give the images either as arguments or with --images-from.")
-    fields = {"images": _listed(images_from) if images_from else images, "commits": commits, "args": args}
+    fields: dict[str, object] = {
+        "images": _listed(images_from) if images_from else images,
+        "commits": commits,
+        "args": args,
+    }
     fields |= {"repository": repository} if repository else {}
+    fields |= {"patch": read_patch_files(patch or []), "before_patch": read_patch_files(before_patch or [])}
+    fields |= {"image": image, "skip": skip or [], "accept_change": accept_change}
     order = validate(shared.fields() | fields, BisectOrder, "the command line")
     settings = load_settings().with_options(runtime=shared.runtime)
     with console_progress() as progress:

@@ -20,6 +20,10 @@ def option(panel: str, text: str, *names: str, metavar: str | None = None) -> An
 
 MaxLoss = Annotated[float | None, option(_RULE, "The loss that is acceptable on a task; 0.01 is a point.")]
 MinRecovery = Annotated[float | None, option(_RULE, "The share of its score that a task must keep, as 0.99.")]
+STACK = "A diff, anchored edits, a mailbox, a folder of them, or [REPO:]BASE..HEAD."
+PatchOption = Annotated[list[str] | None, option(WHAT, STACK, metavar="STACK")]
+BeforePatchOption = Annotated[list[str] | None, option(WHAT, "Patches that stock gets too.", metavar="STACK")]
+SkipOption = Annotated[list[str] | None, option(WHAT, "Files to leave out of a diff.", metavar="PATTERN")]
 
 
 @dataclass(frozen=True)

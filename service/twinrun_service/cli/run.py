@@ -9,9 +9,12 @@ from twinrun_service.cli.forms import Files, JsonFile, JunitFile, MarkdownFile
 from twinrun_service.cli.history import print_run, require_one_format
 from twinrun_service.cli.options import (
     WHAT,
+    BeforePatchOption,
     MaxLoss,
     MinRecovery,
+    PatchOption,
     Shared,
+    SkipOption,
     option,
     split_at_dashes,
     variables,
@@ -31,7 +34,9 @@ def run(
         ),
     ] = None,
     image: Annotated[str | None, option(WHAT, "The stock image.")] = None,
-    patch: Annotated[list[str] | None, option(WHAT, "A diff or anchored edits.", metavar="FILE")] = None,
+    patch: PatchOption = None,
+    before_patch: BeforePatchOption = None,
+    skip: SkipOption = None,
     pr: Annotated[str | None, option(WHAT, "A pull request.", metavar="OWNER/REPO#N")] = None,
     before: Annotated[str | None, option(WHAT, "An image, or a running server's URL.")] = None,
     after: Annotated[str | None, option(WHAT, "An image, or a running server's URL.")] = None,
@@ -78,6 +83,7 @@ def run(
     )
     fields |= {
         **dict(fix=next(iter(own), None), image=image, patch=patch or [], pr=pr, targets=target or []),
+        **dict(before_patch=before_patch or [], skip=skip or []),
         **dict(local=local, null=null, args=args, protocol=protocol),
         **dict(require_all=require_all, accept_change=accept_change),
         **dict(candidates=candidate or [], max_loss=max_loss, min_recovery=min_recovery),

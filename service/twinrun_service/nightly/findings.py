@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from twinrun.records.results import RunResult
+from twinrun.records.results import RunResult, StackedPatch
 from twinrun.records.values import Value
 from twinrun.records.verdicts import Verdict
 
@@ -38,6 +38,8 @@ class Check(Value):
     reason: str | None = None
     unsettled: bool = False
     """Its run could not rule out a loss, so it ends no alarm."""
+    patches: list[StackedPatch] = Field(default_factory=list)
+    """How each patch of its stack fares in tonight's image."""
 
 
 class Night(Value):
@@ -84,7 +86,9 @@ def finding_of(against: Against, run: RunResult, confirmation: RunResult | None)
     if is_bad(run):
         return "regressed" if confirmation is None or is_bad(confirmation) else "unconfirmed"
     if status := next((target.patch_status for target in run.targets if target.patch_status), None):
-        return status
+        # A watch's stack may fit tonight's image and not the one that it is compared with.
+        tonight = any(patch.status == "drifted" for patch in patches_of(run))
+        return status if tonight or against == "stock" else "unknown"
     if run.verdict is Verdict.FIXED and against == "stock":
         return "still_needed"
     if run.verdict is Verdict.NOT_REPRODUCED:
@@ -93,6 +97,10 @@ def finding_of(against: Against, run: RunResult, confirmation: RunResult | None)
         sound = all(arm.status == "sound" for arm in stock) and causes <= {"infrastructure"}
         return "no_longer_fails" if sound else "unknown"
     return "held" if run.exit_code == 0 else "unknown"
+
+
+def patches_of(run: RunResult) -> list[StackedPatch]:
+    return next((target.patches for target in run.targets if target.patches), [])
 
 
 def reason_of(run: RunResult) -> str:

@@ -21,11 +21,12 @@ from twinrun_service.nightly.findings import (
     finding_of,
     is_bad,
     is_unsettled,
+    patches_of,
     reason_of,
 )
 from twinrun_service.nightly.notices import notice, trouble_notice
 from twinrun_service.nightly.schedules import Schedule
-from twinrun_service.nightly.troubles import troubles_of
+from twinrun_service.nightly.troubles import gone_upstream, troubles_of
 from twinrun_service.orders import Order
 from twinrun_service.queue import NIGHTS, Queue
 from twinrun_service.settings import Settings
@@ -35,6 +36,8 @@ from twinrun_service.store.nights import Nights, Subject, begin_night
 
 # No subject's name has a space.
 _OF_TROUBLES = "its troubles"
+# Nights through which to look for the last one that tried a stack.
+_REMEMBERED = 60
 
 logger = logging.getLogger(__name__)
 
@@ -178,10 +181,8 @@ def _advance(queue: Queue, schedule: Schedule, night: Night, check: Check, alarm
             confirmation = store.run(again)
     except (TwinrunError, OSError) as error:
         return check.model_copy(update={"finding": "unknown", "reason": hidden(str(error))})
-    finding = finding_of(check.against, run, confirmation)
-    return check.model_copy(
-        update={"finding": finding, "reason": reason_of(run), "unsettled": is_unsettled(run)}
-    )
+    found = {"finding": finding_of(check.against, run, confirmation), "reason": reason_of(run)}
+    return check.model_copy(update=found | {"unsettled": is_unsettled(run), "patches": patches_of(run)})
 
 
 def _submit(queue: Queue, schedule: Schedule, night: Night, check: Check, which: str) -> str:
@@ -217,6 +218,7 @@ def _finish(queue: Queue, night: Night, known: dict[str, Subject]) -> None:
     subjects += [
         Subject(schedule=night.schedule, name=trouble.name, alarm=trouble.stands) for trouble in news
     ]
+    news += gone_upstream(night, Nights(queue.engine).latest(night.schedule, _REMEMBERED, night.tick))
     if news and queue.settings.webhook_url:
         notices[_OF_TROUBLES] = trouble_notice(night, news, queue.settings.public_url)
     Nights(queue.engine).finish(night, subjects, notices)

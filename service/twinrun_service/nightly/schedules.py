@@ -2,20 +2,29 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from twinrun.records.targets import Name, Text
 from twinrun.records.values import Value, repeated
-from twinrun_service.orders import Serving
+from twinrun.runs.request import read_patch_files
+from twinrun_service.orders import Order, Serving
 
 
 class Watch(Serving):
     name: Name
     model: Text
+    patch: Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
+        default_factory=list
+    )
+    """Files, folders or ranges of git on the worker, which are read each night. Both images get them."""
+    skip: list[Text] = Field(default_factory=list)
+
+    def order(self, **more: Any) -> Order:
+        return super().order(patch=[], before_patch_files=read_patch_files(self.patch), **more)
 
 
 class Schedule(Value):

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from twinrun.errors import BadInput
@@ -29,17 +28,18 @@ class Lines:
             self.say(f"{label}: {total} asked")
 
 
-def split_patch_paths(keys: Mapping[str, Any]) -> tuple[dict[str, Any], list[Path]]:
-    """The keys as plain values, less a `patch` that names files, and those files."""
-    rest: dict[str, Any] = _plain(keys)
-    given = keys.get("patch", [])
-    parts = given if isinstance(given, list | tuple) else [given]
-    if parts and all(isinstance(part, os.PathLike) for part in parts):
-        del rest["patch"]
-        return rest, [typed_path(part) for part in parts]
-    if any(isinstance(part, str) and "\n" not in part for part in parts):
-        raise BadInput("patch: a string is the text of a diff. Name a file with pathlib.Path.")
-    return rest, []
+def split_patch_paths(keys: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The keys as plain values, less a `patch` or `before_patch` that names paths, and those paths by key."""
+    rest, paths = _plain(keys), {}
+    for key in ("patch", "before_patch"):
+        given = keys.get(key, [])
+        parts = given if isinstance(given, list | tuple) else [given]
+        if parts and all(isinstance(part, os.PathLike) for part in parts):
+            del rest[key]
+            paths[key] = [str(typed_path(part)) for part in parts]
+        elif any(isinstance(part, str) and "\n" not in part for part in parts):
+            raise BadInput(f"{key}: a string is the text of a diff. Name a file with pathlib.Path.")
+    return rest, paths
 
 
 def _plain(value: Any) -> Any:

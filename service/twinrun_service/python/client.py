@@ -6,8 +6,8 @@ from typing import Any, Self
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from twinrun.errors import BadInput
-from twinrun.patches import read_patch_text
 from twinrun.records.results import RunResult, RunSummary
+from twinrun.runs.request import read_patch_files
 from twinrun_service.python.arguments import Lines, Say, split_patch_paths
 from twinrun_service.python.connection import FOLLOWING_S, Connection, path_of
 from twinrun_service.settings import load_settings
@@ -80,8 +80,7 @@ def _run(document: object) -> RunResult:
 def _body(keys: dict[str, Any]) -> object:
     """The service checks the keys, since it may have suites that this machine lacks."""
     keys, paths = split_patch_paths(keys)
-    if paths:
-        keys["patch"] = [{"name": path.name, "text": read_patch_text(path)} for path in paths]
+    keys |= {key: read_patch_files(sources) for key, sources in paths.items()}
     try:
         return to_jsonable_python(keys, inf_nan_mode="strings")
     except (PydanticSerializationError, UnicodeError) as error:

@@ -25,7 +25,7 @@ _MAX_LOG_BYTES = 256 * MIB
 def run(*, settings: "Settings | None" = None, progress: Say | None = None, **keys: Any) -> "RunResult":
     """Ask a stock and a changed vLLM the same questions from this process, and store the verdict.
 
-    The keys are those of `POST /api/v1/runs`. A `patch` can also be a `Path`, or a list of them.
+    The keys are those of `POST /api/v1/runs`. A `patch` or `before_patch` can also be a `Path`, or several.
     """
     from twinrun.records.documents import validate
     from twinrun_service.jobs import execute_order
@@ -33,7 +33,7 @@ def run(*, settings: "Settings | None" = None, progress: Say | None = None, **ke
 
     keys, paths = split_patch_paths(keys)
     order = validate(keys, Submission, "twinrun.run").order()
-    request = order.request.model_copy(update={"patch": list(map(str, paths))})
+    request = order.request.model_copy(update=paths)
     return execute_order(order.model_copy(update={"request": request}), _or_usual(settings), Lines(progress))
 
 

@@ -78,6 +78,13 @@ def surroundings() -> str:
     return hashlib.sha256(json.dumps([sys.version, installed, variables]).encode()).hexdigest()
 
 
+def installed() -> dict[str, str]:
+    """Of two copies, the one that is earlier on the path counts."""
+    folders = [path for folder in reversed(sys.path) for path in Path(folder).glob("*.dist-info")]
+    named = (path.stem.partition("-") for path in folders)
+    return {re.sub(r"[_.]+", "-", name).lower(): version for name, _, version in named}
+
+
 def processor() -> str:
     about = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     facts = set(re.findall(r"^(?:model|flags|Features|CPU part)\b.*", about, re.MULTILINE))
@@ -103,6 +110,9 @@ def survey(job: dict[str, Any]) -> None:
             "versions": {name: version(name) for name in job["distributions"]},
             "surroundings": surroundings(),
             "processor": processor(),
+            "installed": installed(),
+            # Each container has a name of its own.
+            "variables": {name: value for name, value in os.environ.items() if name != "HOSTNAME"},
             "imports": imports(),
             "launchers": [*filter(os.path.isabs, vllm_command()), str(Path(sys.prefix, "pyvenv.cfg"))],
         }

@@ -19,4 +19,5 @@ PLUGIN = SuitePlugin(
     default=("replay",),
     order=10,
     has_answers=False,
+    dissects=True,
 )

@@ -8,8 +8,10 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import select
 
+from tests.integration.test_serving import between
 from tests.standin import PACKAGE, dissector, memory
 from tests.standin.installs import BREAKS_LOADING, HARMLESS, MENDS_LOADING, NEVER_ENTERED, write_diff
+from tests.unit.test_bisection import search
 from twinrun import run as run_from_python
 from twinrun.errors import BadInput
 from twinrun.records.numerics import Numerics, not_checked
@@ -226,6 +228,16 @@ def test_what_is_upstream_or_changes_nothing_is_never_blamed(bisect):
 def test_a_stack_is_bisected_on_the_patches_that_it_needs_to_load(bisect, tmp_path):
     beneath = read_patch_files([write_diff(tmp_path / "needed.diff", MENDS_LOADING)])
     assert bisect(padding(1), DIVERGES, before_patch=beneath, env=DIES).first_bad == "2.patch"
+
+
+def test_a_failed_serving_check_is_bisected(bench):
+    """The runs are real ones between two servers, and stand for a bisection's steps."""
+    sound, other, bad = (
+        between(bench, wrong, "structured,images") for wrong in ([], ["swaps_channels"], ["no_grammar"])
+    )
+    assert search([sound, sound, other, bad, bad]).first_bad == "3"
+    unasked = sound.model_copy(update={"targets": [sound.targets[0].model_copy(update={"suites": []})]})
+    assert search([sound, unasked, bad]).finding == "narrowed"
 
 
 def test_a_watch_carries_its_stack_and_tells_what_became_of_it(in_memory, monkeypatch):

@@ -154,8 +154,8 @@ def _fault_of(target: TargetResult, *, by_modules: bool) -> Fault | None:
         return Fault(failure=after.failure, diagnosis=after.diagnosis, passes=passes, added=added)
     worse = [delta for delta in target.deltas if delta.decides and delta.verdict is Verdict.REGRESSED]
     if target.verdict is Verdict.REGRESSED:
-        # The clearest of them takes the fewest questions to see again.
-        return Fault(delta=max(worse, key=lambda delta: delta.losses[0] / delta.loss))
+        # The clearest of them takes the fewest questions to see again. A check has no interval.
+        return Fault(delta=max(worse, key=lambda d: -math.inf if d.finding else d.losses[0] / d.loss))
     # A loss outranks this, since the first patch to diverge may be a fix and not the cause of the loss.
     open_ = target.verdict in (Verdict.UNDECIDED, Verdict.ERROR) and not target.arms.before.failure
     return Fault(diverged=True) if by_modules and open_ and target.numerics.finding == "diverged" else None
@@ -217,6 +217,8 @@ def _by_its_loss(target: TargetResult, wanted: Delta, cleared_below: float) -> t
     """An image may have a small regression of its own, and that is not the one being looked for."""
     suite = suite_of(wanted)
     alike = [d for d in target.deltas if (suite_of(d), d.metric) == (suite, wanted.metric) and d.decides]
+    if wanted.finding and _was_checked(target, suite) and all(d.verdict is Verdict.IMPROVED for d in alike):
+        return "good", f"It keeps the check {wanted.metric} of {suite}."
     if not alike:
         return "skipped", f"It has no score on {suite}. {target.reason}"
     said = phrases.moved(alike)
@@ -226,6 +228,12 @@ def _by_its_loss(target: TargetResult, wanted: Delta, cleared_below: float) -> t
     sure = [delta for delta in alike if not (delta.missing and delta.verdict is Verdict.UNDECIDED)]
     cleared = len(sure) == len(alike) and all(delta.losses[1] <= cleared_below for delta in alike)
     return "good" if cleared else "undecided", f"{said}."
+
+
+def _was_checked(target: TargetResult, suite: str) -> bool:
+    """A check that holds has no delta, but neither has one that got no replies."""
+    results = (each for each in target.suites if each.name == suite)
+    return any(each.passes.get("after") and not any(each.failed_requests.values()) for each in results)
 
 
 def suite_of(delta: Delta) -> str:

@@ -71,7 +71,7 @@ def answers(
     ]
 
 
-def comment(store: Store, run: RunResult) -> str:
+def comment(store: Store, run: RunResult, public_url: str | None = None) -> str:
     """Its examples are questions that do not flip anyway, so that any pass shows the loss."""
     examples = []
     for target in run.targets:
@@ -83,7 +83,11 @@ def comment(store: Store, run: RunResult) -> str:
                 )
                 if before and after:
                     examples.append(markdown.ChangedAnswer(target.name, before[-1], after[-1]))
-    return markdown.comment(run, examples)
+    return markdown.comment(run, examples, page_of(run.id, public_url))
+
+
+def page_of(run_id: str, public_url: str | None) -> str | None:
+    return f"{public_url.rstrip('/')}/runs/{run_id}" if public_url else None
 
 
 def _counts(sample: StoredSample, arm: ArmResult) -> bool:

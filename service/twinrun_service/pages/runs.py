@@ -63,7 +63,7 @@ def run_page(request: Request, service: Service, id: str) -> Response:
         **evidence(run),
         progress=store.progress(run.id) if is_open else None,
         logs=sorted(str(log.relative_to(folder)) for log in folder.glob("*/*.log")),
-        comment=comment(store, run) if run.verdict else None,
+        comment=comment(store, run, service.settings.public_url) if run.verdict else None,
         repeatable=Digests(service.engine).is_repeatable(run.id),
         nonce=secrets.token_hex(8),
     )

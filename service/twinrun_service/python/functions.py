@@ -42,8 +42,8 @@ def comment(run: "RunResult", *, settings: "Settings | None" = None) -> str:
     from twinrun_service import answers
     from twinrun_service.store import Store, open_database
 
-    with open_database(_or_usual(settings)) as engine:
-        return answers.comment(Store(engine), run)
+    with open_database(settings := _or_usual(settings)) as engine:
+        return answers.comment(Store(engine), run, settings.public_url)
 
 
 def model_card(result: "RunResult | Comparison") -> str:

@@ -5,6 +5,12 @@ x-environment: &environment
   TWINRUN_DATABASE_URL: postgresql://twinrun@database/twinrun
   PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env, for instance to the output of `openssl rand -hex 24`}
 
+x-forge: &forge
+  TWINRUN_GITHUB_TOKEN:
+  TWINRUN_GITHUB_APP_ID:
+  TWINRUN_GITHUB_APP_KEY:
+  TWINRUN_GITHUB_WEBHOOK_SECRET:
+
 x-twinrun: &twinrun
   image: ${TWINRUN_IMAGE:-twinrun-service}
   # Built by `migrate`, or named by you. A stranger's image of this name must never be pulled.
@@ -51,9 +57,9 @@ services:
     restart: unless-stopped
     command: [serve, --host, 0.0.0.0, --no-worker]
     environment:
-      <<: *environment
+      <<: [*environment, *forge]
       TWINRUN_API_TOKEN: ${TWINRUN_API_TOKEN:?set it in .env, for instance to the output of `openssl rand -hex 24`}
-      TWINRUN_GITHUB_TOKEN:
+      TWINRUN_API_TOKENS:
     ports:
       - ${TWINRUN_LISTEN:-127.0.0.1:8642}:8642
     depends_on:
@@ -70,8 +76,7 @@ services:
     # Time to remove its arms.
     stop_grace_period: 1m
     environment:
-      <<: *environment
-      TWINRUN_GITHUB_TOKEN:
+      <<: [*environment, *forge]
       HF_TOKEN:
       HF_ENDPOINT:
     group_add:

@@ -58,7 +58,7 @@ def submit(queue: Queue, order: BisectOrder, key: str | None = None) -> Bisectio
     bisection = _begin(order, queue.settings)
     try:
         with queue.engine.begin() as connection:
-            add_bisection(connection, bisection, order, key)
+            add_bisection(connection, bisection, order, key, queue.caller)
             queue.enqueue(connection, BISECTIONS, bisection.id)
     except IntegrityError:
         if known := _known(queue, order, key):
@@ -98,6 +98,7 @@ def cancel_bisection(queue: Queue, id: str) -> Bisection:
 def _queue_step(queue: Queue, bisection: Bisection, step: Step) -> None:
     stored = Bisections(queue.engine)
     order = _order_for(stored.order(bisection.id), bisection, step, queue.settings)
+    queue = queue.used_by(stored.asked_by(bisection.id))
     try:
         run = queue.submit(order, key=f"bisection {bisection.id} step {len(bisection.steps)}")
     except QueueFull:

@@ -35,7 +35,7 @@ from twinrun_service.store import Store, open_database
 from twinrun_service.store.archive import RunArchive
 from twinrun_service.store.baselines import StoredBaselines
 from twinrun_service.store.claims import OPEN, Claim, cancel
-from twinrun_service.tokens import token_file
+from twinrun_service.tokens import local_user, secrets_of
 
 # The settings that can change a verdict, and so belong in the command that repeats a run.
 _REPEATED = {"runtime", *RuleOptions.model_fields}
@@ -60,7 +60,7 @@ def _execute(order: Order, settings: Settings, reporter: Reporter) -> RunResult:
     workplace = workplace_for(settings, new_id(), reporter.heed)
     request = request if request.pull else pinned(request, workplace)
     plan = make_plan(request, workplace)
-    run = describe(workplace.run_id, request, plan, settings)
+    run = describe(workplace.run_id, request, plan, settings).model_copy(update={"asked_by": local_user()})
     with (
         redaction.knowing(_secrets_of_arms(plan)),
         open_database(settings) as engine,
@@ -241,10 +241,8 @@ def _secrets_of(request: Request, settings: Settings) -> set[str]:
     theirs = [(f"{at}_{key}_secret", v) for at, node in enumerate(nodes) for key, v in node.settings]
     tables = [(key, table) for key, table in theirs if isinstance(table, dict)]
     theirs += [(f"{at}_{key}", v) for key, table in tables for at, v in enumerate(table.values())]
-    ours = {name: v.get_secret_value() for name, v in (*settings, *theirs) if isinstance(v, SecretStr)}
-    with suppress(OSError, ValueError):
-        ours["the API's token"] = token_file(settings).read_text().strip()
-    found = redaction.own_secrets() | redaction.secrets_in(ours, [node.url or "" for node in nodes])
+    ours = {name: v.get_secret_value() for name, v in theirs if isinstance(v, SecretStr)}
+    found = secrets_of(settings) | redaction.secrets_in(ours, [node.url or "" for node in nodes])
     for part in (request, request.before, request.after):
         found |= redaction.secrets_in(part.env, [part.image or "", part.model or "", *part.args])
     return found

@@ -1,9 +1,9 @@
-"""Accept runs, and put nights and bisections into DBOS's queues in the transaction that stores them."""
+"""Accept runs, and put longer work into DBOS's queues in the transaction that stores them."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from dbos import DBOS, DBOSClient
@@ -33,7 +33,7 @@ APPLICATION = "twinrun"
 # keeps its state in our tables, so this never has to change, and an upgrade strands nothing.
 VERSION = "1"
 # Each is the name of a queue and of its workflow. Workers take runs straight from our tables.
-RUNS, NIGHTS, BISECTIONS = "runs", "nights", "bisections"
+RUNS, NIGHTS, BISECTIONS, PULLS = "runs", "nights", "bisections", "pulls"
 _FORGOTTEN_AT_ONCE = 500
 # What counts against `max_queued`.
 _WAITING = {RUNS: tables.runs.c.status == "queued", BISECTIONS: tables.bisections.c.status.in_(OPEN)}
@@ -58,6 +58,11 @@ class Queue:
     engine: Engine
     client: DBOSClient
     settings: Settings
+    caller: str | None = None
+    """Whom its runs and bisections record as having asked."""
+
+    def used_by(self, caller: str | None) -> "Queue":
+        return replace(self, caller=caller)
 
     def submit(self, order: Order, *, key: str | None = None, schedule: str | None = None) -> str:
         """The run's id. The same order under the same key is the same run."""
@@ -85,7 +90,9 @@ class Queue:
         run = describe(workplace.run_id, request, plan, settings)
         stored = order.model_copy(update={"request": request}).model_dump(mode="json")
         with self.engine.begin() as connection:
-            queued = run.model_copy(update={"status": "queued", "schedule": schedule})
+            queued = run.model_copy(
+                update={"status": "queued", "schedule": schedule, "asked_by": self.caller}
+            )
             add_run(connection, queued, order=stored, idempotency_key=key, digest=digest)
             if schedule is None:
                 take_turns(connection, RUNS)

@@ -23,10 +23,11 @@ from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text, typed_path
 from twinrun.github.api import App, Credentials
 from twinrun.records.documents import MAX_DEPTH, explain
-from twinrun.records.targets import Arguments
+from twinrun.records.targets import Arguments, Name
 from twinrun.runs.nodes import LOCAL, Node, Nodes
 from twinrun.runtimes import registry
 from twinrun.runtimes.provider import AnyProvider
+from twinrun_service.bot.repositories import Repositories
 from twinrun_service.nightly.schedules import Schedules
 
 SETTINGS_FILE = "twinrun.toml"
@@ -104,12 +105,15 @@ class Settings(BaseSettings):
     worker_runs: int = Field(4, ge=1, le=256)
     max_queued: int = Field(200, ge=1)
     api_token: SecretStr | None = None
+    api_tokens: dict[Name, SecretStr] = {}
     private: bool = False
     allowed_images: list[str] = _OFFICIAL_IMAGES
     allowed_endpoints: list[str] = []
     allowed_roots: list[Folder] = []
     fixes_dir: Folder | None = None
     schedules: Schedules = []
+    repositories: Repositories = []
+    github_webhook_secret: SecretStr | None = None
     webhook_url: SecretStr | None = None
     public_url: str | None = None
 
@@ -121,7 +125,9 @@ class Settings(BaseSettings):
 
     @property
     def github_credentials(self) -> Credentials:
-        """An App outranks a token. Half of one is among the faults that the service checks for."""
+        """An App outranks a token."""
+        if bool(self.github_app_id) != bool(self.github_app_key):
+            raise BadInput("A GitHub App needs both `github_app_id` and `github_app_key`.")
         if self.github_app_id and self.github_app_key:
             return App(self.github_app_id, self.github_app_key.get_secret_value())
         return self.github_token.get_secret_value() if self.github_token else None

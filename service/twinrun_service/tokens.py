@@ -1,14 +1,21 @@
-"""The token that every write needs."""
+"""The tokens of which every write needs one, and the names under which runs are recorded."""
 
+import getpass
 import os
 import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import SecretStr
+
+from twinrun import redaction
 from twinrun.errors import BadInput
 from twinrun.files.text import MIB, read_text
 from twinrun_service.settings import Settings
+
+# The name of `api_token`.
+DEFAULT = "default"
 
 
 def token_file(settings: Settings) -> Path:
@@ -41,3 +48,33 @@ def ensure_token(settings: Settings) -> str:
             os.link(draft, token_file(settings))
         draft.unlink()
     return token
+
+
+def named_tokens(settings: Settings) -> dict[str, str]:
+    """Those besides the default one."""
+    names = {find_token(settings): DEFAULT}
+    for name, secret in settings.api_tokens.items():
+        token = checked_token(secret.get_secret_value(), f"api_tokens.{name}")
+        if name == DEFAULT:
+            raise BadInput(f"`{DEFAULT}` is the name of `api_token`. Choose another.")
+        if names.setdefault(token, name) != name:
+            raise BadInput(
+                f"`{name}` has the same token as `{names[token]}`, so a run could not say who asked."
+            )
+    return {name: token for token, name in names.items() if token and name != DEFAULT}
+
+
+def local_user() -> str | None:
+    """A container's user may have no name."""
+    with suppress(KeyError, OSError):
+        return f"user:{getpass.getuser()}"
+    return None
+
+
+def secrets_of(settings: Settings) -> set[str]:
+    """Those of the settings and of this process."""
+    named = [(f"{at}_secret", token) for at, token in enumerate(settings.api_tokens.values())]
+    ours = {name: v.get_secret_value() for name, v in (*settings, *named) if isinstance(v, SecretStr)}
+    with suppress(OSError, ValueError):
+        ours["the API's token"] = token_file(settings).read_text().strip()
+    return redaction.own_secrets() | redaction.secrets_in(ours)

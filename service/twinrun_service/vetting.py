@@ -18,7 +18,7 @@ from twinrun.checkpoints.folders import is_folder_name
 from twinrun.errors import BadInput, TwinrunError
 from twinrun.files.text import typed_path
 from twinrun.fixes.folders import load_fix
-from twinrun.github.api import VLLM
+from twinrun.github.api import VLLM, connect
 from twinrun.github.pull_requests import image_of
 from twinrun.local.releases import find_release
 from twinrun.records.targets import Override, is_task_file
@@ -28,13 +28,16 @@ from twinrun.runs.request import Request
 from twinrun.runtimes import registry
 from twinrun.runtimes.provider import AnyProvider
 from twinrun.suites import require_suite
+from twinrun_service.admission import admit
+from twinrun_service.bot.repositories import Repository
 from twinrun_service.catalog import fix_folder, located
 from twinrun_service.jobs import workplace_for
 from twinrun_service.nightly.nights import require_pinning
 from twinrun_service.nightly.schedules import Schedule, Watch
+from twinrun_service.orders import Submission
 from twinrun_service.queue import require_fitting_nodes, without_secrets
 from twinrun_service.settings import Settings
-from twinrun_service.tokens import find_token
+from twinrun_service.tokens import find_token, named_tokens
 
 # [REGISTRY/]repository[:TAG][@DIGEST], or an image's id.
 _IMAGE = re.compile(
@@ -113,6 +116,10 @@ def _checks(settings: Settings) -> _Checks:
         if name == settings.runtime or name in settings.runtimes:
             yield f"runtimes.{name}", partial(settings.providers, name)
     yield "api_token", partial(find_token, settings)
+    if settings.api_tokens:
+        yield "api_tokens", partial(named_tokens, settings)
+    if settings.github_app_id or settings.github_app_key:
+        yield "github_app_key", lambda: connect(settings.github_url, settings.github_credentials)
     yield "github_url", partial(_address, settings.github_url)
     yield "commit_image", partial(image_of, VLLM, "0" * 40, settings.commit_image)
     if settings.webhook_url is not None:
@@ -123,6 +130,28 @@ def _checks(settings: Settings) -> _Checks:
         yield f"allowed_endpoints[{index}]", partial(_address, url)
     for schedule in settings.schedules:
         yield from _of_a_schedule(schedule, settings)
+    if settings.repositories:
+        yield "repositories", partial(_can_answer, settings)
+    for repository in settings.repositories:
+        for target in repository.targets:
+            yield (
+                f"repository {repository.name}, {target.name}",
+                partial(_bot_run, repository, target, settings),
+            )
+
+
+def _can_answer(settings: Settings) -> None:
+    if not settings.github_webhook_secret or not settings.github_credentials:
+        raise BadInput("The bot needs `github_webhook_secret`, and `github_token` or an App.")
+    connect(settings.github_url, settings.github_credentials)
+
+
+def _bot_run(repository: Repository, target: Submission, settings: Settings) -> None:
+    request = target.order().request
+    admit(request, settings)
+    image = request.image or request.before.image or registry.find(settings.runtime).default_image
+    image = image or image_of(repository.name, "0" * 40, settings.commit_image)
+    _run(request.model_copy(update={"image": image}), settings)
 
 
 def _of_a_schedule(schedule: Schedule, settings: Settings) -> _Checks:

@@ -1,4 +1,4 @@
-"""Take runs, nights and bisections from the queue, and take over those of workers that are gone."""
+"""Take runs and longer work from the queues, and take over from workers that are gone."""
 
 import logging
 import threading
@@ -15,6 +15,7 @@ from twinrun.errors import TwinrunError
 from twinrun.files.text import printable
 from twinrun.records.results import Problem
 from twinrun_service import bisecting
+from twinrun_service.bot import following
 from twinrun_service.errors import Superseded
 from twinrun_service.execution.caretaker import Caretaker
 from twinrun_service.execution.heartbeat import Heartbeat
@@ -22,7 +23,7 @@ from twinrun_service.execution.reporting import Reporter
 from twinrun_service.jobs import carry_out
 from twinrun_service.nightly.nights import conduct, start_due_nights
 from twinrun_service.nightly.notices import deliver_notices
-from twinrun_service.queue import APPLICATION, BISECTIONS, NIGHTS, RUNS, VERSION, Queue
+from twinrun_service.queue import APPLICATION, BISECTIONS, NIGHTS, PULLS, RUNS, VERSION, Queue
 from twinrun_service.store.claims import Claim, runs_for
 from twinrun_service.store.database import connect
 from twinrun_service.store.workers import Workers
@@ -72,9 +73,10 @@ class _Worker:
         self._register(RUNS, lambda _: True)
         self._register(NIGHTS, lambda night: conduct(self._queue, night))
         self._register(BISECTIONS, partial(bisecting.conduct, self._queue))
+        self._register(PULLS, partial(following.conduct, self._queue))
         DBOS.launch()
-        DBOS.register_queue(NIGHTS)
-        DBOS.register_queue(BISECTIONS)
+        for name in (NIGHTS, BISECTIONS, PULLS):
+            DBOS.register_queue(name)
         chores: list[Callable[[], None]] = [
             self._take_over,
             lambda: start_due_nights(self._queue, datetime.now(UTC)),

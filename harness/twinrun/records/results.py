@@ -234,6 +234,8 @@ class RunSummary(Value):
     fix: str | None = None
     schedule: str | None = None
     """The schedule that started it."""
+    asked_by: str | None = None
+    """A token's name, `github:LOGIN` on a pull request, or `user:NAME` for a command with no service."""
     status: Status = "running"
     verdict: Verdict | None = None
     created_at: datetime

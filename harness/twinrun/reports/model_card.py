@@ -10,7 +10,7 @@ from twinrun.records.results import RunResult, TargetResult
 from twinrun.records.specs import kind_of, listed_as
 from twinrun.records.verdicts import Verdict
 from twinrun.reports import phrases
-from twinrun.reports.markdown import _block, _bullets, _join, _prose, _table
+from twinrun.reports.markup import block, bullets, join, prose, table
 
 Protocols = Mapping[str, Mapping[str, JsonValue]]
 
@@ -33,9 +33,9 @@ _PROTOCOL = {
 def of_run(run: RunResult) -> str:
     parts = [part for target in run.targets for part in _target(target, named=len(run.targets) > 1)]
     if run.problem or not run.verdict:
-        parts.insert(0, _prose(run.problem.message if run.problem else f"The run is {run.status}."))
+        parts.insert(0, prose(run.problem.message if run.problem else f"The run is {run.status}."))
     repeat = f"Measured with twinrun {run.twinrun_version}. {phrases.accepted(run)} To repeat it:"
-    return _join([_HEADING, *parts, _prose(repeat), _block(run.command, "sh")])
+    return join([_HEADING, *parts, prose(repeat), block(run.command, "sh")])
 
 
 def of_comparison(
@@ -50,15 +50,15 @@ def of_comparison(
 ) -> str:
     primary = [delta for delta in deltas if delta.primary]
     tasks = [delta for delta in primary if delta.unit == "fraction"]
-    return _join(
+    return join(
         [
             _HEADING,
             f"twinrun's verdict is `{verdict}`.",
             _scores(tasks, models),
             _others([delta for delta in primary if delta not in tasks], models),
-            _bullets([*_protocols(tasks, protocols), *notes]),
-            _prose(f"{accepted} To repeat the comparison:"),
-            _block(command, "sh"),
+            bullets([*_protocols(tasks, protocols), *notes]),
+            prose(f"{accepted} To repeat the comparison:"),
+            block(command, "sh"),
         ]
     )
 
@@ -69,16 +69,16 @@ def _target(target: TargetResult, *, named: bool) -> Iterator[str]:
     # Added questions and a reference arm have deltas under names of their own.
     primary = [delta for delta in target.deltas if delta.primary and delta.suite in suites]
     tasks = [d for d in primary if d.unit == "fraction" and kind_of(listed_as(d.suite)).takes_other_names]
-    yield f"### {_prose(target.name)}" if named else ""
-    yield f"twinrun's verdict is `{target.verdict}`. {_prose(target.reason)}"
+    yield f"### {prose(target.name)}" if named else ""
+    yield f"twinrun's verdict is `{target.verdict}`. {prose(target.reason)}"
     yield _scores(tasks, models)
     yield _others([delta for delta in primary if delta not in tasks], models)
     protocols = _protocols(tasks, {name: suite.protocol for name, suite in suites.items()})
     left_out = [f"Not asked: {', '.join(target.not_asked)}."] if target.not_asked else []
-    yield _bullets([*_closeness(target), *protocols, *_serving(target), *left_out])
+    yield bullets([*_closeness(target), *protocols, *_serving(target), *left_out])
     if ranked := target.numerics.ranking[:_RANKED]:
         rows = [[module.name, f"{module.error:.1%}", f"{module.added:.1%}"] for module in ranked]
-        yield _table(["Module that adds most error", "Of its result", "Of the residual stream"], rows)
+        yield table(["Module that adds most error", "Of its result", "Of the residual stream"], rows)
 
 
 def _scores(tasks: Sequence[Delta], models: Sequence[str]) -> str:
@@ -95,17 +95,17 @@ def _scores(tasks: Sequence[Delta], models: Sequence[str]) -> str:
     before = fmean(_right(delta, delta.before) for delta in tasks)
     after = fmean(_right(delta, delta.after) for delta in tasks)
     rows.append(["Average", "", f"{before:.2%}", f"{after:.2%}", _recovery(after, before), ""])
-    return _table([*_headings("Task", models), "Recovery", "Interval"], rows)
+    return table([*_headings("Task", models), "Recovery", "Interval"], rows)
 
 
 def _others(deltas: Sequence[Delta], models: Sequence[str]) -> str:
     rows = [[*_measured(delta), phrases.interval(delta)] for delta in deltas]
-    return _table([*_headings("Suite", models), "Interval of the change"], rows) if rows else ""
+    return table([*_headings("Suite", models), "Interval of the change"], rows) if rows else ""
 
 
 def _headings(first: str, models: Sequence[str]) -> list[str]:
     names = models if all(models) and len(set(models)) == 2 else ["Before", "After"]
-    return [first, "Metric", *(_prose(name, in_table=True) for name in names)]
+    return [first, "Metric", *(prose(name, in_table=True) for name in names)]
 
 
 def _measured(delta: Delta) -> list[str]:

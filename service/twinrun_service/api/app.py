@@ -17,11 +17,12 @@ from twinrun_service.api import bisections, evidence, health, history, runs, set
 from twinrun_service.api.guard import Guard, is_page
 from twinrun_service.api.sessions import Sessions
 from twinrun_service.api.shapes import refusals, status_of
+from twinrun_service.bot import webhook
 from twinrun_service.orders import Submission
 from twinrun_service.pages.rendering import error_page
 from twinrun_service.pages.site import add_pages
 from twinrun_service.queue import Queue
-from twinrun_service.tokens import ensure_token
+from twinrun_service.tokens import ensure_token, named_tokens
 
 _PROBLEMS_SHOWN = 10
 _NO_PAGE = "There is no page at this address."
@@ -43,8 +44,9 @@ def create_app(queue: Queue) -> FastAPI:
     for routes in (runs, evidence, bisections, setup, history):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(health.router)
+    app.include_router(webhook.router)
     add_pages(app)
-    app.state.sessions = Sessions(ensure_token(queue.settings))
+    app.state.sessions = Sessions(ensure_token(queue.settings), named_tokens(queue.settings))
     app.add_middleware(Guard, app.state.sessions, queue.settings, _refusal)
     for kind in (TwinrunError, HTTPException, RequestValidationError, OperationalError, InterfaceError):
         app.add_exception_handler(kind, _refuse)

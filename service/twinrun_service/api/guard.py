@@ -1,6 +1,7 @@
 """What is refused before any route sees it: a missing token, another site's post, a large body, a NUL.
 
-The token allows everything. A session's cookie allows reads, and posts from our own pages to `FORMS`.
+A token allows everything. A session's cookie allows reads, and posts from our own pages to `FORMS`.
+The route at `WEBHOOK` checks a signature itself.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,14 +20,15 @@ from twinrun_service.settings import Settings
 MAX_BODY_BYTES = 20 * MIB
 FORMS, STATIC_FILES, SIGN_IN = "/forms/", "/static/", "/sign-in"
 SIGN_IN_FORM = f"{FORMS}sign-in"
+WEBHOOK = "/api/v1/webhooks/github"
 
 Refuse = Callable[[Request, int, str, Mapping[str, str] | None], Response]
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _ALWAYS_OPEN = ("/healthz", SIGN_IN)
 _NOT_PAGES = ("api", "healthz", "metrics", "openapi.json")
-# Anybody may post to sign in, so that body is held to far less.
-_SIGN_IN_BYTES = MIB
+# Anybody may post to these, so their bodies are held to far less.
+_OPEN_BYTES = {SIGN_IN_FORM: MIB, WEBHOOK: 2 * MIB}
 _NO_TOKEN = "This needs the service's token, as `Authorization: Bearer TOKEN`."
 _NOT_OURS = (
     "This form was not sent from one of this service's own pages. "
@@ -46,7 +48,7 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        received, limit = 0, _SIGN_IN_BYTES if scope["path"] == SIGN_IN_FORM else MAX_BODY_BYTES
+        received, limit = 0, _OPEN_BYTES.get(scope["path"], MAX_BODY_BYTES)
 
         async def limited() -> Message:
             nonlocal received
@@ -64,13 +66,14 @@ class Guard:
         await (self._refusal(Request(scope), limit) or self._app)(scope, limited, unsniffed)
 
     def _refusal(self, request: Request, limit: int) -> Response | None:
-        path, has_token = request.scope["path"], self._has_token(request)
-        request.state.signed_in = has_token or self._sessions.is_open(request.cookies.get(COOKIE, ""))
+        path, bearer = request.scope["path"], self._bearer(request)
+        request.state.caller = bearer or self._sessions.holder_of(request.cookies.get(COOKIE, ""))
+        request.state.signed_in, has_token = request.state.caller is not None, bearer is not None
         if request.method in _READS:
             is_open = not self._settings.private or path in _ALWAYS_OPEN or path.startswith(STATIC_FILES)
             allowed = is_open or request.state.signed_in
         elif has_token or not path.startswith(FORMS):
-            allowed = has_token
+            allowed = has_token or path == WEBHOOK
         elif self._is_from_our_pages(request):
             allowed = request.state.signed_in or path == SIGN_IN_FORM
         else:
@@ -85,9 +88,9 @@ class Guard:
             return self._refuse(request, 422, "The address holds a NUL character.", None)
         return None
 
-    def _has_token(self, request: Request) -> bool:
+    def _bearer(self, request: Request) -> str | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and self._sessions.is_token(token)
+        return self._sessions.name_of(token) if scheme.lower() == "bearer" else None
 
     def _is_from_our_pages(self, request: Request) -> bool:
         """No page can set either header. Browsers send the first only to HTTPS and to localhost."""

@@ -66,10 +66,18 @@ def list_runs(
     until: Moment | None = None,
     limit: Limit = 50,
     cursor: Annotated[str | None, Query(description="`next` of the page before.")] = None,
+    asked_by: str | None = None,
 ) -> Runs:
     """The latest first."""
     which = RunFilter(
-        status=status, verdict=verdict, fix=fix, target=target, schedule=schedule, since=since, until=until
+        status=status,
+        verdict=verdict,
+        fix=fix,
+        target=target,
+        schedule=schedule,
+        since=since,
+        until=until,
+        asked_by=asked_by,
     )
     runs = Store(service.engine).history(limit + 1, which, after=cursor)
     return Runs(runs=runs[:limit], next=runs[limit - 1].id if len(runs) > limit else None)
@@ -97,7 +105,7 @@ def list_deltas(id: str, service: Service) -> Deltas:
 def get_comment(id: str, service: Service) -> Response:
     """Markdown for a pull request."""
     store = Store(service.engine)
-    return PlainTextResponse(comment(store, store.run(id)))
+    return PlainTextResponse(comment(store, store.run(id), service.settings.public_url))
 
 
 @router.get("/{id}/model-card", **not_json("text/plain"))

@@ -34,7 +34,7 @@ def status_of(error: TwinrunError) -> int:
 
 def _queue(request: Request) -> Queue:
     queue: Queue = request.app.state.queue
-    return queue
+    return queue.used_by(request.state.caller)
 
 
 def _in_utc(moment: datetime) -> datetime:

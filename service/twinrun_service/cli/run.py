@@ -1,6 +1,6 @@
 """`twinrun run`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +21,9 @@ from twinrun_service.cli.options import (
     with_shared_options,
 )
 from twinrun_service.cli.output import CardFlag, JsonFlag, MarkdownFlag
+
+if TYPE_CHECKING:
+    from twinrun.records.results import RunResult
 
 _ARM = "One arm"
 
@@ -64,6 +67,12 @@ def run(
     json_file: JsonFile = None,
     markdown_file: MarkdownFile = None,
     junit: JunitFile = None,
+    comment: Annotated[
+        bool, typer.Option("--comment", help="Keep a comment on the pull request, and set a status.")
+    ] = False,
+    comment_link: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where those lead, such as the CI job.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Ask a stock and a changed vLLM the same questions, and store the verdict."""
@@ -93,27 +102,36 @@ def run(
     request = validate(fields, Request, "the command line")
     rule = validate(limits, RuleOptions, "the command line")
     settings = load_settings().with_options(runtime=shared.runtime)
-    if shared.server:
-        from twinrun_service.cli.remote import run_on
 
-        submission = Submission.of(request, rule)
-        result = run_on(
-            shared.server,
-            submission,
-            settings,
-            as_json=as_json,
-            as_markdown=as_markdown,
-            files=files,
-            as_card=as_card,
-        )
-    else:
+    def carry_out(request: Request) -> "RunResult":
+        if shared.server:
+            from twinrun_service.cli.remote import run_on
+
+            submission = Submission.of(request, rule)
+            return run_on(
+                shared.server,
+                submission,
+                settings,
+                as_json=as_json,
+                as_markdown=as_markdown,
+                files=files,
+                as_card=as_card,
+            )
         from twinrun_service.cli.progress import console_progress
         from twinrun_service.jobs import execute_order
 
         with console_progress() as progress:
             result = execute_order(Order(request=request, rule=rule), settings, progress)
         print_run(result, settings, as_json=as_json, as_markdown=as_markdown, files=files, as_card=as_card)
-    raise typer.Exit(result.exit_code)
+        return result
+
+    if comment:
+        from twinrun_service.cli.commenting import run_and_comment
+
+        raise typer.Exit(run_and_comment(request, carry_out, settings, shared.server, comment_link))
+    if comment_link:
+        raise BadInput("--comment-link needs --comment.")
+    raise typer.Exit(carry_out(request).exit_code)
 
 
 def _override(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twinrun.errors import BadInput, NodeFault
-from twinrun.redaction import HidingFormatter
+from twinrun.redaction import HidingFormatter, knowing
 from twinrun.runtimes.interrupts import heed_interrupt
 from twinrun_service.cli.output import stderr
 
@@ -84,6 +84,7 @@ def migrate() -> None:
 def _service() -> Iterator[tuple["Queue", Callable[[Path | None], None]]]:
     from twinrun_service.queue import open_queue
     from twinrun_service.settings import load_settings
+    from twinrun_service.tokens import secrets_of
     from twinrun_service.vetting import doubts, faults
     from twinrun_service.worker import working
 
@@ -97,6 +98,7 @@ def _service() -> Iterator[tuple["Queue", Callable[[Path | None], None]]]:
     for doubt in doubts(settings):
         logging.getLogger(__name__).warning("%s", doubt)
     with suppress(KeyboardInterrupt), open_queue(settings) as queue, ExitStack() as stack:
+        stack.enter_context(knowing(secrets_of(settings)))
         yield queue, lambda alive_file: stack.enter_context(working(queue, alive_file))
     # The threads of unfinished workflows are never let go, and Python would wait for them.
     sys.stderr.flush()

@@ -24,12 +24,14 @@ def sign_in_page(request: Request, next: str = "/") -> Response:
 def sign_in(request: Request, fields: Fields) -> Response:
     sessions: Sessions = request.app.state.sessions
     back = fields.get("next", "/")
-    if not sessions.is_token(fields.get("token", "")):
+    if (name := sessions.name_of(fields.get("token", ""))) is None:
         return page(request, "sign_in.html", 403, next=back, refused=True)
     response = go(back if _OUR_OWN.fullmatch(back) else "/")
     secure = request.headers.get("origin", "").startswith("https:")
     # Lax, since under Strict a link from a pull request would arrive signed out.
-    response.set_cookie(COOKIE, sessions.begin(), LIFETIME_S, secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(
+        COOKIE, sessions.begin(name), LIFETIME_S, secure=secure, httponly=True, samesite="lax"
+    )
     return response
 
 

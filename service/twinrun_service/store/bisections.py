@@ -26,6 +26,11 @@ class Bisections:
         with self.engine.connect() as connection:
             return BisectOrder.model_validate(_row(connection, id)["order"])
 
+    def asked_by(self, id: str) -> str | None:
+        with self.engine.connect() as connection:
+            name: str | None = _row(connection, id)["asked_by"]
+        return name
+
     def under_key(self, key: str) -> str | None:
         with self.engine.connect() as connection:
             found: str | None = connection.scalar(select(_bisections.c.id).filter_by(idempotency_key=key))
@@ -51,9 +56,15 @@ class Bisections:
         return unchanged
 
 
-def add_bisection(connection: Connection, bisection: Bisection, order: BisectOrder, key: str | None) -> None:
+def add_bisection(
+    connection: Connection,
+    bisection: Bisection,
+    order: BisectOrder,
+    key: str | None,
+    asked_by: str | None = None,
+) -> None:
     asked = {"order": order.model_dump(mode="json", exclude_defaults=True), "idempotency_key": key}
-    connection.execute(insert(_bisections), row_of(_bisections, bisection) | asked)
+    connection.execute(insert(_bisections), row_of(_bisections, bisection) | asked | {"asked_by": asked_by})
 
 
 def _row(connection: Connection, id: str) -> RowMapping:
@@ -64,4 +75,4 @@ def _row(connection: Connection, id: str) -> RowMapping:
 
 
 def _read(row: RowMapping) -> Bisection:
-    return Bisection(**fields_of(row, "order", "idempotency_key"))
+    return Bisection(**fields_of(row, "order", "idempotency_key", "asked_by"))

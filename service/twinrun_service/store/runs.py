@@ -33,6 +33,7 @@ class RunFilter(Value):
     fix: str | None = None
     target: str | None = None
     schedule: str | None = None
+    asked_by: str | None = None
     since: datetime | None = None
     until: datetime | None = None
 
@@ -128,7 +129,7 @@ class Store:
 
 def conditions(which: RunFilter) -> Iterator[ColumnElement[bool]]:
     runs, targets = tables.runs, tables.targets
-    for name in ("status", "verdict", "fix", "schedule"):
+    for name in ("status", "verdict", "fix", "schedule", "asked_by"):
         if (value := getattr(which, name)) is not None:
             yield runs.c[name] == value
     if which.target is not None:

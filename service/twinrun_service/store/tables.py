@@ -63,6 +63,7 @@ runs = Table(
     Column("title", String, nullable=False),
     Column("fix", String),
     Column("schedule", String),
+    Column("asked_by", String),
     Column("status", String, nullable=False),
     Column("verdict", String),
     Column("null", Boolean, nullable=False),
@@ -210,6 +211,7 @@ bisections = Table(
     Column("status", String, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("order", JSON, nullable=False),
+    Column("asked_by", String),
     Column("idempotency_key", String, unique=True),
     Column("body", JSON, nullable=False),
 )
@@ -264,4 +266,32 @@ notices = Table(
     Column("created_at", Moment, nullable=False),
     # NULL once it is taken or refused.
     Column("due_at", Moment, index=True),
+)
+
+# What the bot knows of a pull request.
+pulls = Table(
+    "pulls",
+    metadata,
+    Column("name", String, primary_key=True),
+    # Whether a workflow has it, and how many have had it.
+    Column("active", Boolean, nullable=False),
+    Column("turns", Integer, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("body", JSON, nullable=False),
+    # A digest of what the forge last took, for the comment and each status.
+    Column("posted", JSON, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("due_at", Moment),
+)
+
+# The forge's events. One that asks for a run stays after it is handled, so that it cannot ask twice.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("key", String, nullable=False, unique=True),
+    Column("pull", ForeignKey("pulls.name"), nullable=False),
+    Column("handled", Boolean, nullable=False),
+    Column("body", JSON, nullable=False),
+    Index(None, "pull", "handled"),
 )

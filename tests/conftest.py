@@ -24,6 +24,7 @@ def unavailable(reason):
 
 # How to ask each program whether it works, and what it then prints. Some exit with 1 after their version.
 _PROBES = {
+    "actionlint": ("-version", r"^v?\d+\.\d+"),
     "chromium": ("--version", r"Chromium \d"),
     "diff": ("--version", r"diffutils"),
     "docker": ("compose version --short", r"^v?([2-9]|\d\d)\."),
@@ -32,6 +33,7 @@ _PROBES = {
     "docker-registry": ("--version", r"distribution.* v?\d"),
     "dockerd": ("--version", r"Docker version \d"),
     "git": ("--version", r"git version \d"),
+    "gitea": ("--version", r"(?i)gitea version \d"),
     "initdb": ("--version", r"\(PostgreSQL\) \d"),
     "ip": ("-V", r"iproute2"),
     "nsenter": ("--version", r"util-linux"),

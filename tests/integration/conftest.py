@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.integration.gitea import gitea  # noqa: F401
 from tests.integration.hosts import host  # noqa: F401
 from tests.integration.runtimes import cluster, example_runtime, in_memory  # noqa: F401
 from tests.integration.services import database_url, docker_service, postgres, service  # noqa: F401

@@ -136,7 +136,7 @@ def test_refusals_name_their_cause(service, fields, status, said):
 def test_every_write_needs_the_token(service):
     paths = httpx2.get(f"{service.url}/openapi.json").json()["paths"]
     writes = [(verb, path) for path, verbs in paths.items() for verb in verbs if verb != "get"]
-    assert len(writes) == 7
+    assert len(writes) == 8
     for verb, path in writes:
         for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": b"Bearer \xff"}):
             assert httpx2.request(verb, service.url + path, headers=headers).status_code == 401

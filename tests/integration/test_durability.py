@@ -80,7 +80,8 @@ def test_a_worker_is_killed_at_each_stage(service):
 
 
 def test_a_paused_worker_a_restarted_database_and_a_killed_container(service, postgres, engine):
-    service.set(database_url=postgres.new_database())
+    # The blows are timed by "after: starting", which an early start says while stock is still asked.
+    service.set(database_url=postgres.new_database(), side_by_side=False)
     service.serve("--no-worker")
     [paused] = service.workers()
     run_id = service.submit(LOSES_A_TENTH, **UNHURRIED)
@@ -93,9 +94,11 @@ def test_a_paused_worker_a_restarted_database_and_a_killed_container(service, po
 
     reach(service, run_id, "after: starting")
     postgres.stop()
-    assert service.api.get("runs").status_code == 503
-    eventually(lambda: "pass 1: 150 asked" in other.log.read_text())
-    postgres.start()
+    try:
+        assert service.api.get("runs").status_code == 503
+        eventually(lambda: "pass 1: 150 asked" in other.log.read_text())
+    finally:
+        postgres.start()
 
     eventually(
         lambda: sum(worker.log.read_text().count("after: starting") for worker in (paused, other)) == 2

@@ -14,7 +14,6 @@ from twinrun_service.api.shapes import Service, refusals
 from twinrun_service.bot.events import Delivery
 from twinrun_service.bot.ledger import receive
 from twinrun_service.bot.repositories import find_repository
-from twinrun_service.errors import NotFound
 
 router = APIRouter(tags=["pull requests"])
 
@@ -36,7 +35,7 @@ def take_delivery(
 ) -> Receipt:
     """For GitHub or Gitea, which sign it with `github_webhook_secret`."""
     if not (secret := service.settings.github_webhook_secret):
-        raise NotFound("This service has no `github_webhook_secret`, so it takes no deliveries.")
+        raise HTTPException(401, "This service has no `github_webhook_secret`, so it takes no deliveries.")
     right = f"sha256={hmac.digest(secret.get_secret_value().encode(), body, 'sha256').hex()}"
     if not hmac.compare_digest(signature.encode(), right.encode()):
         raise HTTPException(401, "The delivery is not signed with the service's `github_webhook_secret`.")

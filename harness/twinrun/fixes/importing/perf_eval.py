@@ -126,7 +126,7 @@ def _suites(file: Section) -> list[dict[str, object]]:
             shared.leave(key, "No imported task uses it.")
     if not suites:
         file.remark("lm_eval.tasks", "There is none to ask, so the target gets `loads` and `logprobs`.")
-        suites = {name: {"name": name} for name in ("loads", "logprobs")}
+        suites = {"loads": {"name": "loads"}, "logprobs": {"name": "logprobs"}}
     if "bfcl" in file:
         file.leave("bfcl", _TOOLS)
         suites["serving"] = {"name": "serving", "checks": ["tools"]}

@@ -14,7 +14,7 @@ test: $(READY)
 	$(PYTEST) $(PARALLEL)
 
 test-fast: $(READY)
-	$(PYTEST) $(PARALLEL) -m "not docker and not vllm and not slow and not releases"
+	$(PYTEST) $(PARALLEL) -m "not docker and not cluster and not vllm and not slow and not releases"
 
 test-releases: $(READY)
 	$(PYTEST) -m releases

@@ -33,7 +33,7 @@ _FULL_DISK_S = 8
 _PATIENCE_S = 600
 _GROWTH = 1.1
 # The patch, what else is asked for, and the right verdict.
-_KINDS: list[tuple[Any, dict[str, Any], str]] = [
+KINDS: list[tuple[Any, dict[str, Any], str]] = [
     (installs.MENDS_LOADING, {"env": {"STANDIN_DIE": "no weights"}}, "fixed"),
     (installs.BREAKS_LOADING, {}, "broke"),
     (installs.HARMLESS, {"suites": ["gsm8k"]}, "no_harm"),
@@ -82,7 +82,7 @@ class Soak:
         )
         wrong = sum(verdicts.values()) - verdicts["right"] - verdicts["error"]
         reasons = Counter(
-            _reason(run) for id, run in self._ended.items() if run["verdict"] != self._expected[id]
+            reason_of(run) for id, run in self._ended.items() if run["verdict"] != self._expected[id]
         )
         left = {
             table: self._service.sql(f"SELECT count(*) FROM {table}")[0][0] for table in ("leases", "journal")
@@ -101,7 +101,7 @@ class Soak:
         return not (lost or wrong or any(left.values()) or late[0] > _GROWTH * early[0])
 
     def _submit(self) -> None:
-        edit, fields, verdict = _KINDS[len(self._expected) % len(_KINDS)]
+        edit, fields, verdict = KINDS[len(self._expected) % len(KINDS)]
         key = {"Idempotency-Key": f"soak {len(self._expected)}"}
         reply = self._service.api.post("runs", json=self._service.body(edit, **fields), headers=key)
         if reply.status_code != 503:
@@ -148,7 +148,7 @@ class Soak:
         self._blows["full disk"] += 1
 
 
-def _reason(run: dict[str, Any]) -> str:
+def reason_of(run: dict[str, Any]) -> str:
     said = run["problem"]["message"] if run["problem"] else run["targets"][0]["reason"]
     return f"{run['verdict']}: {re.sub('[0-9a-f]{12,}', 'ID', said)[:200]}"
 

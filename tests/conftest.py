@@ -162,11 +162,18 @@ def suites_for(specs, gsm8k_dir):
     return build_suites(specs, replace(workplace_for(Settings(), "tests"), gsm8k_dir=gsm8k_dir), print)
 
 
+def _cluster_of(item):
+    mark = item.get_closest_marker("inside")
+    return mark and mark.args[0]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share a process. So do all that start real vLLM, so that no two run at once."""
+    # Those that need a cluster are run by tests/clusters/test_clusters.py, from inside it.
+    items[:] = [item for item in items if _cluster_of(item) == os.environ.get("TEST_CLUSTER")]
     # The longest groups start first.
-    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("vllm", "docker")])
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("vllm", "cluster", "docker")])
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group("vllm" if item.get_closest_marker("vllm") else item.path.stem)

@@ -52,7 +52,7 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 _OTHER_FILE = re.compile(r"""(^|["'=])(/|\.\.?/|~/)|\.(ya?ml|json|jinja|py)\b|[."']model($|["'])""")
 # A comment, also in the backticks that let it stand within a command; or a word, in which `#` is text.
 _COMMENT_OR_WORD = re.compile(r"""#.*|`#[^`]*`|(\\(?=\s)|(?:\\.|'[^']*'|"(?:\\[\s\S]|[^"\\])*"|\S)+)""")
-_STAGE_FILES = ("--stage-configs-path", "--deploy-config")
+STAGE_FILES = ("--stage-configs-path", "--deploy-config")
 # vllm-omni's default stages put the thinker on one GPU and the talker on a second.
 _TWO_GPU_STAGES = re.compile(r"qwen3[-_]?omni", re.IGNORECASE)
 
@@ -134,7 +134,7 @@ def gpus_of_stages(args: Sequence[str], model: str) -> int | None:
     devices = [str(stage["devices"]) for stage in stages if isinstance(stage, dict) and "devices" in stage]
     if numbers := re.findall(r"\d{1,4}", " ".join(devices)):
         return max(map(int, numbers)) + 1
-    by_default = value_of(args, _STAGE_FILES) is None
+    by_default = value_of(args, STAGE_FILES) is None
     return 2 if by_default and _TWO_GPU_STAGES.search(model.rstrip("/").rpartition("/")[2]) else None
 
 

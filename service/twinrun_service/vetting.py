@@ -21,7 +21,7 @@ from twinrun.fixes.folders import load_fix
 from twinrun.github.api import VLLM, connect
 from twinrun.github.pull_requests import image_of
 from twinrun.local.releases import find_release
-from twinrun.records.targets import Override, is_task_file
+from twinrun.records.targets import Override, is_endpoint, is_task_file
 from twinrun.runs.nodes import LOCAL
 from twinrun.runs.plan import make_plan
 from twinrun.runs.request import Request
@@ -159,9 +159,10 @@ def _of_a_schedule(schedule: Schedule, settings: Settings) -> _Checks:
     yield place, partial(_can_start, schedule, settings)
     for key, image in (("image", schedule.image), ("release", schedule.release)):
         if image:
-            yield f"{place}, {key}", partial(_image, image)
+            yield f"{place}, {key}", partial(_image, image, settings)
     # A faulty image is named once, above. Of the others, only the name says whether they are for a CPU.
-    image = schedule.image if _IMAGE.fullmatch(schedule.image) else "faulty"
+    by_url = is_endpoint(schedule.image) and not schedule.fixes
+    image = schedule.image if _IMAGE.fullmatch(schedule.image) or by_url else "faulty"
     for fix in schedule.fixes:
         # That is among the doubts.
         model = "any/model" if _lacks_a_checkpoint(fix, schedule, settings) else None
@@ -186,15 +187,22 @@ def _address(url: str) -> None:
 
 
 def _can_start(schedule: Schedule, settings: Settings) -> None:
-    require_pinning(settings)
+    for image in filter(None, (schedule.image, schedule.release)) if _nodes(settings) else ():
+        require_pinning(settings, image)
+    urls = {name.rstrip("/").removesuffix("/v1") for name in (schedule.image, schedule.release or "")}
+    if any(map(is_endpoint, urls)) and (schedule.fixes or sum(map(is_endpoint, urls)) != 2):
+        raise BadInput("With a URL, `image` and `release` must be two different URLs, and there is no fix.")
     if next(schedule.ticks(datetime.now(UTC)), None) is None:
         raise BadInput(f"The time `{schedule.cron}` never comes. Correct `cron`.")
 
 
-def _image(name: str) -> None:
+def _image(name: str, settings: Settings) -> None:
+    """Only the default runtime takes nothing but an image."""
     if name.startswith(local.PREFIX):
         find_release(name)
-    elif not _IMAGE.fullmatch(name):
+    elif is_endpoint(name):
+        _address(name)
+    elif settings.runtime == registry.DEFAULT and not _IMAGE.fullmatch(name):
         raise BadInput("It must be the name of an image, such as vllm/vllm-openai:nightly.")
 
 

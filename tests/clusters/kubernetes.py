@@ -12,7 +12,7 @@ NODE = "kubernetes"
 # Both ranges are reserved for documentation.
 _NODE_ADDRESS, _PODS, _SERVICES = "192.0.2.1", "192.0.2.0/24", "198.51.100.0/24"
 _SOCKET = "/run/nodes-containerd.sock"
-_PAUSE = "localhost/pause:1"
+PAUSE = "localhost/pause:1"
 # The kubelet wants these values for the whole machine, so it is shown files that hold them.
 _KERNEL = {
     "vm/overcommit_memory": 1,
@@ -58,7 +58,7 @@ def load(box, archive):
     archive.unlink()
 
 
-def add_claim(box, name):
+def add_claim(box, name, namespace="default"):
     folder = box.folder / "volumes" / name
     folder.mkdir(parents=True)
     folder.chmod(0o777)
@@ -67,7 +67,8 @@ def add_claim(box, name):
     claim = both | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
     for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
         manifest = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
-        box.run("kubectl", "apply", "-f", "-", input=json.dumps(manifest))
+        box.run("kubectl", "apply", f"--namespace={namespace}", "-f", "-", input=json.dumps(manifest))
+    return folder
 
 
 def _start_control_plane(box):
@@ -106,14 +107,14 @@ def _start_node(box):
     box.write(
         at / "containerd.toml",
         f'version = 2\nroot = "{at}/containerd"\nstate = "/run/containerd"\ngrpc.address = "{_SOCKET}"\n'
-        f'[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "{_PAUSE}"\n'
+        f'[plugins."io.containerd.grpc.v1.cri"]\nsandbox_image = "{PAUSE}"\n'
         "disable_apparmor = true\ndisable_hugetlb_controller = true\nrestrict_oom_score_adj = true\n"
         f'cni.bin_dir = "{tools.CONDA}/lib/cni"\ncni.conf_dir = "{at}/cni"\n',
     )
     box.daemon("containerd", "--config", at / "containerd.toml")
     box.wait_for("test", "-S", _SOCKET)
     [busybox] = tools.DEBIAN.glob("**/bin/busybox")
-    load(box, images.save(at / "image.tar", _PAUSE, {"/sleep": busybox}, {}, ["/sleep", "inf"]))
+    load(box, images.save(at / "image.tar", PAUSE, {"/sleep": busybox}, {}, ["/sleep", "inf"]))
     load(box, images.save_standin(at / "image.tar", IMAGE))
     load(box, images.save_standin(at / "image.tar", OTHER_IMAGE, STANDIN_IS="another"))
     kubelet = {

@@ -57,9 +57,9 @@ mount -n -o remount,bind,ro /proc/sys
 
 
 class Sandbox:
-    def __init__(self, folder, env):
+    def __init__(self, folder, env, *, within=False):
         self.folder, self.env = folder, env
-        self.enter = folder / "enter"
+        self.enter = "env" if within else folder / "enter"
         """A script that runs its arguments inside, as root."""
 
     def run(self, *words, **options):

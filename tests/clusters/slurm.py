@@ -1,6 +1,7 @@
 """A Slurm of one node, which claims to have one GPU, with Apptainer and the ordinary user `tester`."""
 
 from contextlib import contextmanager
+from pathlib import Path
 
 from . import images, tools
 from .sandbox import sandbox
@@ -48,7 +49,6 @@ _SETTINGS = {
 
 @contextmanager
 def cluster():
-    """`home/standin.tar` in its folder is an image for Apptainer."""
     with sandbox(NODE) as box:
         box.shell(_SET_UP, FOLDER=box.folder)
         for name, lines in _SETTINGS.items():
@@ -59,8 +59,15 @@ def cluster():
         box.daemon("slurmctld", "-D")
         box.daemon("slurmd", "-D")
         images.save_standin(box.folder / "home" / "standin.tar", "localhost/standin:1")
+        build = ["apptainer", "--quiet", "build", "standin.sif", "docker-archive:standin.tar"]
+        box.run(*as_tester(box), *build, cwd=box.folder / "home")
         box.wait_for("sh", "-c", "sinfo --noheader --partition=usual --format=%T | grep -x idle")
         yield box
+
+
+def image():
+    """The stand-in's, as `tester` finds it."""
+    return str(Path.home() / "standin.sif")
 
 
 def as_tester(box):

@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests import standin
 from tests.conftest import eventually
 from tests.records import a_run
-from tests.standin.installs import MENDS_LOADING, remove_image, write_diff
+from tests.standin.installs import LOSES_A_TENTH, MENDS_LOADING, make_venv, remove_image, write_diff
 from twinrun_service.nightly.findings import Check, Night, finding_of
 from twinrun_service.nightly.nights import start_due_nights
 from twinrun_service.nightly.notices import notice
@@ -155,3 +156,44 @@ def test_nights_on_a_moving_image(docker_service, engine, webhook):
     finally:
         for image in made:
             remove_image(engine, image)
+
+
+def a_night(service):
+    assert service.api.post("schedules/n/nights").status_code == 202
+    eventually(lambda: service.get("schedules/n/nights")["nights"][0]["finished_at"])
+    night = service.get("schedules/n/nights")["nights"][0]
+    return night["problem"] or {check["against"]: check["finding"] for check in night["checks"]}
+
+
+def watched(image, release, **watch):
+    watch |= {"name": "w", "suites": ["gsm8k"], "max_passes": 1}
+    return [{"name": "n", "cron": "0 0 29 2 *", "image": image, "release": release, "watch": [watch]}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("linked", [True, False])
+def test_nights_on_a_virtual_environment_that_moves_on_or_is_replaced(service, linked):
+    nightly = sound = make_venv(service.folder / "first")
+    if linked:
+        (nightly := service.folder / "nightly").symlink_to(sound)
+    service.set(schedules=watched(str(nightly), service.image, model=service.model, inspect=False))
+    service.serve()
+    assert a_night(service) == {"release": "held"}
+    if linked:
+        nightly.unlink()
+        nightly.symlink_to(make_venv(service.folder / "second"))
+    [file] = nightly.glob("lib/*/site-packages/vllm/model.py")
+    file.write_text(file.read_text().replace(LOSES_A_TENTH[1], f"{LOSES_A_TENTH[1]} - 0.3"))
+    assert a_night(service) == {"release": "regressed"} | ({"last_good": "regressed"} if linked else {})
+    assert service.api.post("schedules/n/watch/w/accept").is_success == linked
+
+
+@pytest.mark.slow
+def test_nights_on_a_url_ask_it_anew(service):
+    with standin.serve() as release, standin.serve() as nightly:
+        service.set(schedules=watched(nightly.url, release.url, model="standin"))
+        service.serve()
+        assert a_night(service) == {"release": "held"}
+        nightly.faults.accuracy = 0.6
+        assert a_night(service) == {"release": "regressed"}
+    assert nightly.url in a_night(service)

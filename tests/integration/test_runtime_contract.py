@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests import standin
+from tests.clusters import kubernetes, slurm
 from tests.conftest import eventually
 from tests.standin import installs
 from twinrun import plugins
+from twinrun.checkpoints.companions import Companion
 from twinrun.errors import BadInput, NodeFault, ProofFailed
 from twinrun.patches import apply_patch, read_patch
 from twinrun.runtimes import proof, registry
@@ -20,11 +22,18 @@ from twinrun.runtimes.base import Build, Launch, Needs, Runtime, Scheduled, Sche
 from twinrun.runtimes.provider import AnyProvider, Keep
 from twinrun.suites.client import Client, RequestFailed
 
-slow, docker = pytest.mark.slow, pytest.mark.docker
+slow, docker, inside = pytest.mark.slow, pytest.mark.docker, pytest.mark.inside
+OUTLIVING = [
+    pytest.param("docker", marks=docker),
+    pytest.param("docker", marks=inside("podman"), id="podman"),
+    pytest.param("kubernetes", marks=inside("kubernetes")),
+    pytest.param("slurm", marks=inside("slurm")),
+]
 WITH_PROCESSES = [
     pytest.param("process", marks=slow),
     pytest.param("lockfile", marks=slow),
-    pytest.param("docker", marks=docker),
+    pytest.param("apptainer", marks=inside("slurm")),
+    *OUTLIVING,
 ]
 STARTING = [*WITH_PROCESSES, *map(pytest.param, ["memory", "bare", "cluster"])]
 ALL = [*STARTING, pytest.param("endpoint")]
@@ -46,7 +55,7 @@ class Subject:
     run_id: str
 
     @contextmanager
-    def started(self, build=None, **more):
+    def started(self, build=None, args=(), **more):
         runtime, build = self.runtime, build or self.stock
         if runtime.starts_servers and "probe" not in more:
             more["checkpoint"] = runtime.disk.fetch(self.checkpoint, None, self.stock).folder
@@ -57,7 +66,7 @@ class Subject:
                 allocation = stack.enter_context(runtime.allocate(Needs(0, None, None, [build], folders)))
                 eventually(lambda: allocation.waiting_for() is None)
                 assert list(allocation.granted()) == []
-            launch = Launch(build, log, args=["--served-model-name", "standin"], **more)
+            launch = Launch(build, log, args=["--served-model-name", "standin", *args], **more)
             running = stack.enter_context(runtime.start(launch))
             eventually(lambda: not isinstance(running, Scheduled) or running.waiting_for() is None)
             yield running
@@ -84,6 +93,10 @@ def subject(request, cluster, tmp_path, monkeypatch, empty_checkpoint):
             stack.callback(remove_shelf, engine, run_id)
         elif name == "endpoint":
             image, table = stack.enter_context(standin.serve(api_key="a-key")).url, {"api_key": "a-key"}
+        elif name == "kubernetes":
+            image = kubernetes.IMAGE
+        elif name == "apptainer":
+            name, image = "slurm", slurm.image()
         else:
             image = request.getfixturevalue("standin_venv")
         if name == "lockfile":
@@ -184,7 +197,7 @@ def test_nothing_outlives_an_interrupted_start(subject):
         assert (client.healthy(), ours()) == (False, [])
 
 
-@held([pytest.param("docker", marks=docker), "cluster"])
+@held([*OUTLIVING, "cluster"])
 def test_what_could_outlive_twinrun_is_listed_and_can_be_removed(subject):
     with subject.started() as running, ready(running):
         [ours] = [each for each in subject.provider.started() if each.run_id == subject.run_id]
@@ -197,6 +210,20 @@ def test_what_could_outlive_twinrun_is_listed_and_can_be_removed(subject):
 def test_a_checkpoint_that_is_not_there_is_refused(subject):
     with pytest.raises((BadInput, NodeFault), match="absent"):
         subject.runtime.disk.fetch(str(subject.folder / "absent"), None, subject.stock)
+
+
+@held(WITH_PROCESSES)
+def test_an_arm_reads_a_file_of_ours_and_its_image_says_which_it_has(subject):
+    (template := subject.folder / "my template.jinja").write_text("brought along")
+    wanted = Companion(str(template), None, "path")
+    folders = {wanted: subject.runtime.disk.companion(wanted, subject.stock).folder}
+    with (
+        subject.started(args=["--chat-template", wanted.name], companions=folders) as running,
+        ready(running),
+    ):
+        eventually(lambda: "chat template: brought along" in running.log(), 60)
+    found = subject.runtime.stock(subject.image, ["/dev/null", "./absent"], []).files
+    assert found == {"/dev/null": b"", "./absent": None}
 
 
 @held(WITH_PROCESSES)

@@ -1,4 +1,4 @@
-"""A companion: what a server reads from the hub beside its checkpoint, such as a draft model."""
+"""A companion: what a server reads beside its checkpoint, such as a draft model or a chat template."""
 
 import json
 import os
@@ -12,6 +12,13 @@ _SPECULATIVE = ("--speculative-config", "-sc")
 _DRAFT = ("--spec-model", "--speculative-model", *(f"{flag}.model" for flag in _SPECULATIVE))
 _WEIGHTS = ("--lora-path", "--forced-aligner", "--auxiliary-text-encoder")
 _DOCUMENTS = ("--hf-config-path", "--generation-config")
+_FILES = (
+    *("--chat-template", "--config", "--tool-parser-plugin", "--reasoning-parser-plugin"),
+    *("--log-config-file", *server_args.STAGE_FILES),
+)
+# A chat template may be given as its text, and a plugin as the name of a module.
+_TEXT = re.compile(r"[{}\n\0]|://")
+_FILE = re.compile(r"/|\.(ya?ml|json|jinja2?|j2|py)$")
 # A name with no owner is more often a word such as `ngram` or `auto`. Only a tokenizer's is looked up.
 _NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
@@ -19,7 +26,8 @@ _NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 class Companion(NamedTuple):
     name: str
     revision: str | None
-    part: Literal["weights", "documents"]
+    part: Literal["weights", "documents", "path"]
+    """What is wanted of a repository on the hub, or `path` for a file or a folder."""
 
 
 def named_by_args(args: Sequence[str]) -> list[Companion]:
@@ -40,15 +48,20 @@ def named_by_config(config: Mapping[str, Any], args: Sequence[str]) -> list[Comp
 
 
 def with_folders(args: Sequence[str], folders: Mapping[Companion, object]) -> list[str]:
-    """Given a name, the server would ask the hub again: with no token, and perhaps for a later commit."""
+    """Given a hub's name, the server would ask again: with no token, and perhaps for a later commit."""
     return _renamed(args, folders.get) if folders else list(args)
 
 
 def _renamed(args: Sequence[str], folder_of: Callable[[Companion], object]) -> list[str]:
     def located(name: Any, revision: Any = None, part: Any = "weights", *, bare: bool = False) -> Any:
-        if not (_is_on_the_hub(name, bare=bare) and isinstance(revision, str | None)):
+        if not _is_on_the_hub(name, bare=bare):
+            return brought(name)
+        if not isinstance(revision, str | None):
             return name
         return str(folder_of(Companion(name, revision, part)) or name)
+
+    def brought(name: Any) -> Any:
+        return str(folder_of(Companion(name, None, "path")) or name) if _is_a_path(name) else name
 
     def draft(name: Any) -> Any:
         folder = located(name, _speculative(args, "revision"))
@@ -66,7 +79,10 @@ def _renamed(args: Sequence[str], folder_of: Callable[[Companion], object]) -> l
         if flag == "--lora-modules":
             alias, equals, path = value.partition("=")
             return _in_json(value, "path", located) if "{" in alias else f"{alias}{equals}{located(path)}"
-        if flag in _DOCUMENTS:
+        if flag in _FILES:
+            return str(brought(value))
+        # In a checkout of vLLM, the second of these words is also a folder.
+        if flag in _DOCUMENTS and value not in ("auto", "vllm"):
             return str(located(value, None, "documents"))
         return str(located(value)) if flag in _WEIGHTS else value
 
@@ -91,6 +107,12 @@ def _in_json(text: str, key: str, change: Callable[[Any], Any]) -> str:
 
 def _within(value: object, key: str) -> Any:
     return value.get(key) if isinstance(value, Mapping) else None
+
+
+def _is_a_path(name: object) -> bool:
+    if not isinstance(name, str) or _TEXT.search(name):
+        return False
+    return bool(_FILE.search(name)) or os.path.lexists(name)
 
 
 def _is_on_the_hub(name: object, *, bare: bool = False) -> bool:

@@ -81,8 +81,9 @@ def files_of(folder: Path) -> list[Path]:
 
 
 def fingerprint(folder: Path) -> str:
+    """Of a single file too."""
     digest = hashlib.sha256()
-    for path in files_of(folder):
+    for path in [folder] if folder.is_file() else files_of(folder):
         content = hashlib.sha256()
         try:
             with path.open("rb") as file:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from twinrun import local, server_args
-from twinrun.checkpoints import companions
 from twinrun.checkpoints.companions import Companion
 from twinrun.checkpoints.folders import Checkpoint
-from twinrun.errors import BadInput, Inconclusive, NodeUnfit, Unreachable
+from twinrun.errors import BadInput, Inconclusive
 from twinrun.patches import FileChange
 from twinrun.records.gpus import Gpu
 from twinrun.records.results import Difference, Role, TargetResult
 from twinrun.records.specs import SuiteSpec
 from twinrun.records.targets import is_endpoint, is_task_file
 from twinrun.runs.builds import UNSEEN
+from twinrun.runs.companions import Companions
 from twinrun.runs.differences import difference_notes, differences
 from twinrun.runs.plan import ArmPlan, Plan, TargetPlan, as_a_release_serves
 from twinrun.runs.stacks import Stacked, paths_to_read, stacked
@@ -150,7 +150,7 @@ class Preparer:
             lambda name: plan.ends.image(name, workplace, say) if plan.ends else name
         )
         self._checkpoints: dict[tuple[str, str | None], Checkpoint] = {}
-        self._companions: dict[Companion, Checkpoint] = {}
+        self._companions = Companions(runtime, plan.folder, workplace.roots)
 
     def target(self, plan: TargetPlan) -> Prepared:
         """The steps that take least time to fail come first."""
@@ -242,21 +242,9 @@ class Preparer:
         return self._checkpoints[model, revision]
 
     def _accompanied(self, arm: PreparedArm, trusted: Build, notes: list[str]) -> PreparedArm:
-        """An arm has no token and cannot fill the hub cache, so what it will ask for is fetched now."""
         if arm.checkpoint is None:
             return arm
-        args, fetched = arm.plan.args, {}
-        for wanted in (
-            *companions.named_by_args(args),
-            *companions.named_by_config(arm.checkpoint.config, args),
-        ):
-            try:
-                if wanted not in self._companions:
-                    self._companions[wanted] = self._runtime.disk.companion(wanted, trusted)
-                fetched[wanted] = self._companions[wanted]
-            except (BadInput, NodeUnfit, Unreachable) as error:
-                # It may be a folder in the image, or the arm may have been given a hub of its own.
-                notes.append(f"{wanted.name} was not fetched in advance, and is left to the server. {error}")
+        fetched = self._companions.of(arm.plan, arm.checkpoint, trusted, notes)
         notes += [note for each in (arm.checkpoint, *fetched.values()) for note in each.notes]
         return replace(arm, companions=fetched)
 

@@ -37,6 +37,8 @@ class Workplace:
     short_way: bool = True
     """Whether a pass may rest on the replay."""
     build_command: Sequence[str] = ()
+    roots: Sequence[Path] | None = None
+    """The folders from which server arguments may have files brought to an arm. None stands for any."""
 
 
 class Progress(Protocol):

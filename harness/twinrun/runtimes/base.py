@@ -172,7 +172,10 @@ class Runtime(Protocol):
     def wait_until_freed(self, gpus: Sequence[Gpu]) -> None: ...
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
-        """Resolve an image, and read these files and these distributions' versions out of it."""
+        """Resolve an image, and read these files and these distributions' versions out of it.
+
+        A path that starts with `/` or `./` is in no package. It reads as empty if an arm would find it.
+        """
 
     def patched(self, stock: Build, files: Files) -> Build: ...
 

@@ -8,7 +8,13 @@ from typing import Protocol
 from twinrun import local
 from twinrun.checkpoints.companions import Companion
 from twinrun.checkpoints.fetching import fetch_checkpoint
-from twinrun.checkpoints.folders import Checkpoint, checkpoint_folder, is_folder_name, prune_unfinished
+from twinrun.checkpoints.folders import (
+    Checkpoint,
+    checkpoint_folder,
+    fingerprint,
+    is_folder_name,
+    prune_unfinished,
+)
 from twinrun.checkpoints.inspection import Inspection, inspect_checkpoint
 from twinrun.checkpoints.local import local_checkpoint
 from twinrun.errors import BadInput, NodeFault, TwinrunError
@@ -56,6 +62,8 @@ class LocalDisk:
         return fetch_checkpoint(model, revision, self.say)
 
     def companion(self, wanted: Companion, build: Build) -> Checkpoint:
+        if wanted.part == "path":
+            return Checkpoint(Path(wanted.name), fingerprint(Path(wanted.name)))
         from twinrun.checkpoints import hub
 
         return hub.fetch(wanted.name, wanted.revision, self.say, wanted.part)

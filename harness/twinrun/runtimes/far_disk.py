@@ -10,7 +10,7 @@ from typing import Any
 
 from twinrun import local
 from twinrun.checkpoints.companions import Companion
-from twinrun.checkpoints.folders import CONFIGS, Checkpoint, is_folder_name
+from twinrun.checkpoints.folders import CONFIGS, Checkpoint, fingerprint, is_folder_name
 from twinrun.checkpoints.inspection import Inspection, inspect_checkpoint
 from twinrun.checkpoints.inspection.scales import ScaleValues, Tally
 from twinrun.checkpoints.inspection.shards import Tensor
@@ -48,6 +48,8 @@ class FarDisk(ABC):
         return Checkpoint(folder, **self._read(folder, build, "fingerprint"))
 
     def companion(self, wanted: Companion, build: Build) -> Checkpoint:
+        if wanted.part == "path":
+            return self._copy_of(Path(wanted.name), build)
         return self._download(wanted.name, wanted.revision, build, wanted.part)
 
     def inspect(self, folder: Path, build: Build, tensor_parallel: int, expert_parallel: bool) -> Inspection:
@@ -88,11 +90,17 @@ class FarDisk(ABC):
         folder = Path(found["folder"]).relative_to(HUB_CACHE)
         return Checkpoint(folder, folder.name, tuple(found["notes"]), found["config"])
 
+    def _copy_of(self, own: Path, build: Build) -> Checkpoint:
+        """Of a file or a folder of this machine's."""
+        revision = fingerprint(own)
+        copy = UPLOADS / revision.removeprefix("sha256:")[:24] / own.name
+        return Checkpoint(self._upload(str(own), own, copy, build), revision)
+
     def _upload(self, name: str, source: Path, folder: Path, build: Build) -> Path:
         if not self._tend(build, "exists", {"path": f"{HUB_CACHE}/{folder}"}):
             self._say(f"Copying {name} to {self._label} (once)")
             unfinished = f"{folder.parent}/.{secrets.token_hex(6)}"
-            self._put(build, tree(source, unfinished, without=[".*"]))
+            self._put(build, {unfinished: source} if source.is_file() else tree(source, unfinished, [".*"]))
             move = {"source": f"{HUB_CACHE}/{unfinished}", "destination": f"{HUB_CACHE}/{folder}"}
             self._tend(build, "move", move)
         return folder

@@ -117,5 +117,13 @@ class Provider(ABC, Generic[_Settings]):
         """A name that always means what `image` means now. If it `moves`, an old copy will not do."""
         raise BadInput(f"The {self.runtime} runtime cannot follow an image.")
 
+    def follows(self, image: str) -> bool:
+        """Whether `pinned` could take such a name. Nothing is contacted."""
+        return self.pins_images
+
+    def keeps(self, image: str) -> bool:
+        """Whether what `pinned` names can still be started after `image` has moved on."""
+        return True
+
 
 AnyProvider = Provider[Any]

@@ -78,7 +78,7 @@ class Tunnel(ABC):
         try:
             reader, writer = await self._attach()
         except (NodeFault, OSError, EOFError) as error:
-            self._trouble = (began, str(error) or _SILENT)
+            self._trouble, self.was_cut = (began, str(error) or _SILENT), True
             return
         self._trouble, self._channels = None, Channels(reader, writer)
         self._spawn(self._receive(self._channels, writer))

@@ -6,6 +6,14 @@ from collections.abc import Sequence
 
 from twinrun import redaction
 
+# The keys of these caches do not cover every source file, so a shared one could hide a patch.
+COMPILE_CACHES = (
+    "VLLM_CACHE_ROOT",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+    "HF_MODULES_CACHE",
+)
 # These hold no secret themselves, but lead to one or to twinrun's own resources.
 _LEADS_TO_SECRETS = re.compile(
     r"TWINRUN_.*|PG[A-Z_]{2,}|POSTGRES_.*|DBOS_.*|SSH_.*|DOCKER_.*|KUBECONFIG|NETRC|KRB5CCNAME|GPG_AGENT_INFO"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from twinrun.errors import BadInput, NodeFault, TwinrunError
-from twinrun.records.targets import Override
+from twinrun.records.targets import Override, is_endpoint
 from twinrun.records.verdicts import Verdict
 from twinrun.redaction import hidden
 from twinrun.runs.request import Request
@@ -69,6 +69,8 @@ def accept_shift(queue: Queue, name: str, watch: str, night_id: str | None, note
     schedule, nights = find_schedule(queue.settings, name), Nights(queue.engine)
     if watch not in [each.name for each in schedule.watch]:
         raise NotFound(f"The schedule {name} watches no target {watch}.")
+    if not _is_kept(queue.settings, schedule.image):
+        raise Conflict(f"The next night replaces what {name} has measured. Set `release` to a copy of it.")
     night = next(iter(nights.latest(name, 1)), None)
     if night and night_id not in (None, night.id):
         raise Conflict(f"The last night of {name} is {night.id}, and only its image can be accepted.")
@@ -137,24 +139,33 @@ def _watch_checks(queue: Queue, schedule: Schedule, subjects: dict[str, Subject]
     release = _resolve(queue.settings, schedule.release, moves=False)
     shifts = Nights(queue.engine).shifts(schedule.name)
     accepted = {shift.watch: shift.image for shift in shifts if shift.release == schedule.release}
+    kept = _is_kept(queue.settings, schedule.image)
     for watch in schedule.watch:
-        if (known := subjects.get(watch.name)) and known.last_good:
+        if kept and (known := subjects.get(watch.name)) and known.last_good:
             yield Check(subject=watch.name, against="last_good", before=known.last_good)
         yield Check(subject=watch.name, against="release", before=accepted.get(watch.name, release))
 
 
-def require_pinning(settings: Settings) -> None:
-    if not registry.find(settings.runtime).pins_images:
+def require_pinning(settings: Settings, image: str) -> None:
+    if not all(node.follows(image) for node in settings.providers(_runtime_of(settings, image))):
         raise BadInput(
-            f"A schedule follows an image, which the {settings.runtime} runtime cannot do. "
-            f"Set `runtime` to {registry.DEFAULT}, or remove the schedule."
+            f"It names {image}, which the {settings.runtime} runtime cannot follow from night to night. "
+            f"Set `runtime` to {registry.DEFAULT}, or give a virtual environment or a URL."
         )
 
 
+def _runtime_of(settings: Settings, image: str) -> str:
+    return registry.FOR_URLS if is_endpoint(image) else settings.runtime
+
+
+def _is_kept(settings: Settings, image: str) -> bool:
+    return all(node.keeps(image) for node in settings.providers(_runtime_of(settings, image)))
+
+
 def _resolve(settings: Settings, image: str, *, moves: bool) -> str:
-    require_pinning(settings)
+    require_pinning(settings, image)
     problems = []
-    for node in settings.providers():
+    for node in settings.providers(_runtime_of(settings, image)):
         try:
             return node.pinned(image, logger.info, moves=moves)
         except TwinrunError as error:

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 
 from . import __version__, model
 from .faults import Faults
@@ -19,11 +20,14 @@ def main():
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--served-model-name")
     parser.add_argument("--max-model-len", type=int, default=4096)
+    parser.add_argument("--chat-template")
     arguments, _ = parser.parse_known_args()
     # As a container's first process it would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     log(f"vLLM API server version {__version__}")
     log(f"Initializing a V1 LLM engine (v{__version__}) with config: model={arguments.model!r}")
+    if (template := arguments.chat_template) and "{" not in template:
+        log(f"Using supplied chat template: {Path(template).read_text()}")
     faults = Faults.from_environment()
     try:
         WorkerWrapperBase().init_device()

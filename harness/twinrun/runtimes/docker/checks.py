@@ -12,7 +12,7 @@ from twinrun.errors import TwinrunError
 from twinrun.runtimes import checks
 from twinrun.runtimes.checks import Check
 from twinrun.runtimes.docker import containers, mounts
-from twinrun.runtimes.docker.engines import connect, engine_faults
+from twinrun.runtimes.docker.engines import connect, engine_faults, is_podman
 from twinrun.runtimes.docker.images import tools_image
 from twinrun.runtimes.docker.networks import require_membership
 from twinrun.runtimes.docker.nodes import Node
@@ -27,8 +27,9 @@ _ROOM_FOR_MODELS_GIB = 50
 def examine(node: Node, cache: Path, say: Say) -> Iterator[Check]:
     try:
         with closing(connect(node)) as engine, engine_faults("describe itself"):
+            kind = "Podman" if is_podman(engine) else "Docker"
             yield Check(
-                name="engine", node=node.name, detail=f"Docker {engine.version()['Version']} answers."
+                name="engine", node=node.name, detail=f"{kind} {engine.version()['Version']} answers."
             )
             for check in _on_the_node(engine, node, cache, say):
                 yield check.model_copy(update={"node": node.name})

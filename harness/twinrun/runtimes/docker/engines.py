@@ -43,6 +43,11 @@ def connect(node: Node = LOCAL, timeout: int = _WORK_TIMEOUT_S) -> docker.Docker
     return engine
 
 
+def is_podman(engine: docker.DockerClient) -> bool:
+    with engine_faults("describe itself"):
+        return any("Podman" in part["Name"] for part in engine.version().get("Components") or [])
+
+
 @contextmanager
 def engine_faults(doing: str) -> Iterator[None]:
     try:

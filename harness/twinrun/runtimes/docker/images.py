@@ -16,13 +16,15 @@ from twinrun import local
 from twinrun.errors import BadInput, NodeFault, NodeUnfit, TwinrunError
 from twinrun.local.cache import sole_builder
 from twinrun.local.images import local_image, python_image
-from twinrun.runtimes.docker.engines import connect, engine_faults
+from twinrun.runtimes.docker.engines import connect, engine_faults, is_podman
 from twinrun.runtimes.docker.nodes import Node
 
 PATCHED = "twinrun-patched"
 _ID = re.compile(r"(sha256:)?[0-9a-f]{64}|sha256:[0-9a-f]+")
 # The first API to say where an image in the containerd store came from.
 _IDENTITY_API = "1.53"
+# Podman has Go's names for them.
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def find_image(
@@ -63,7 +65,8 @@ def tools_image(engine: docker.DockerClient, node: Node, cache: Path, say: Calla
     with engine_faults(f"prepare an image on {node.label}"):
         if node.tools_image:
             return str(find_image(engine, node, node.tools_image, cache, say).id)
-        if (platform.system(), platform.machine()) != ("Linux", engine.info()["Architecture"]):
+        theirs = engine.info()["Architecture"]
+        if (platform.system(), platform.machine()) != ("Linux", _MACHINES.get(theirs, theirs)):
             raise NodeFault(
                 f"twinrun's own Python cannot run on {node.label}. "
                 "Set the node's `tools_image` to any image with python3, such as python:3.12-slim."
@@ -78,7 +81,7 @@ def patched_images(node: Node) -> dict[str, datetime]:
         used = {container["ImageID"] for container in engine.api.containers(all=True)}
         found = engine.api.images(name=PATCHED)
     # One that has been given another name is somebody's own.
-    ours = [each for each in found if all(tag.startswith(f"{PATCHED}:") for tag in each["RepoTags"] or [])]
+    ours = [each for each in found if all(_repository(tag) == PATCHED for tag in each["RepoTags"] or [])]
     # The list cuts the time to whole seconds.
     return {
         each["Id"]: datetime.fromtimestamp(each["Created"] + 1, UTC)
@@ -133,6 +136,9 @@ def _pull(engine: docker.DockerClient, node: Node, name: str, say: Callable[[str
 
 def _came_from_its_registry(engine: docker.DockerClient, image: Image, name: str) -> bool:
     digest = _digest(image, name)
+    # Podman lists a digest for every name too, and puts those that it builds under `localhost/`.
+    if digest is not None and is_podman(engine):
+        return not digest.startswith("localhost/")
     # The containerd store, whose ids are digests, lists a digest for every name, even one that was made here.
     if digest is None or not digest.endswith(f"@{image.id}"):
         return digest is not None
@@ -145,14 +151,14 @@ def _came_from_its_registry(engine: docker.DockerClient, image: Image, name: str
 
 
 def _repository(name: str) -> str:
-    """As the engine lists it, which is without the default registry."""
+    """Without the default registry, as Docker lists it."""
     return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", parse_repository_tag(name)[0])
 
 
 def _digest(image: Image, name: str) -> str | None:
     repository = _repository(name)
     digests: list[str] = image.attrs.get("RepoDigests") or []
-    return next((digest for digest in digests if digest.partition("@")[0] == repository), None)
+    return next((digest for digest in digests if _repository(digest) == repository), None)
 
 
 def _said(error: APIError) -> str:

@@ -1,4 +1,4 @@
-"""What a container is shown of its node's disk: one checkpoint and the hub cache, both read-only."""
+"""What a container sees of its node: its checkpoint, its companions and the hub cache, all read-only."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,7 @@ from docker.types import Mount
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from twinrun.runtimes import layout
+from twinrun.runtimes.base import Launch
 from twinrun.runtimes.docker.nodes import Node
 from twinrun.runtimes.layout import CHECKPOINT as CHECKPOINT
 from twinrun.runtimes.layout import HUB_CACHE as HUB_CACHE
@@ -25,7 +26,11 @@ def hub_cache(node: Node, *, writable: bool = False) -> dict[str, dict[str, str]
 
 
 def local_folder(folder: Path) -> list[Mount]:
-    return [_shown(inside, path) for inside, path in layout.checkpoint_parts(folder).items()]
+    return [_shown(inside, path) for inside, path in layout.parts(folder).items()]
+
+
+def brought(launch: Launch) -> list[Mount]:
+    return [_shown(inside, path) for inside, path in layout.brought_parts(launch).items()]
 
 
 def whole_folder(folder: Path) -> list[Mount]:

@@ -44,7 +44,7 @@ class Node(Value):
     """A folder on the node. Left out, a node with a url keeps its downloads in a Docker volume."""
     gpus: list[DeclaredGpus] | None = None
     """Left out, they are discovered."""
-    gpus_by: Literal["request", "variable"] = "request"
+    gpus_by: Literal["request", "variable", "cdi"] = "request"
     """`variable` sets NVIDIA_VISIBLE_DEVICES alone, for an engine whose default runtime is nvidia."""
     tools_image: str | None = None
     """Any image with python3, in which GPUs are discovered. Left out, one is made from the worker's."""

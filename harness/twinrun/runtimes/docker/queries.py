@@ -14,22 +14,15 @@ from twinrun.errors import BadInput, NodeFault
 from twinrun.records.gpus import Gpu
 from twinrun.runtimes import gpus, jobs
 from twinrun.runtimes.docker import containers
-from twinrun.runtimes.docker.engines import engine_faults
+from twinrun.runtimes.docker.engines import engine_faults, is_podman
 from twinrun.runtimes.docker.nodes import Node
 
 # Images ask for every GPU by this variable, and where nvidia is the default runtime they get them.
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 # What engines say when the NVIDIA Container Toolkit is not installed.
-_NO_TOOLKIT = ("could not select device driver", "no known GPU vendor")
-
-
-def gpu_options(node: Node, given: Sequence[Gpu]) -> dict[str, Any]:
-    ids = [gpu.uuid for gpu in given]
-    options: dict[str, Any] = {"environment": {VISIBLE_DEVICES: ",".join(ids) or "void"}}
-    if ids and node.gpus_by == "request":
-        options["device_requests"] = [DeviceRequest(device_ids=ids, capabilities=[["gpu"]])]
-    return options
+_NO_TOOLKIT = ("could not select device driver", "no known GPU vendor", "unresolvable CDI devices")
+_ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -43,34 +36,45 @@ class Queries:
         with engine_faults(f"look at {self.node.label}"):
             return self._answer(image, jobs.query(do, given), options)
 
+    def gpu_options(self, ids: Sequence[str]) -> dict[str, Any]:
+        """Those with which a container gets these GPUs and no other."""
+        options: dict[str, Any] = {"environment": {VISIBLE_DEVICES: ",".join(ids) or "void"}}
+        if not ids or self.node.gpus_by == "variable":
+            return options
+        # Podman accepts Docker's kind of request, and ignores it.
+        if self.node.gpus_by == "cdi" or is_podman(self.engine):
+            request = DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={id}" for id in ids])
+            return {"environment": {VISIBLE_DEVICES: "void"}, "device_requests": [request]}
+        chosen = {"count": -1} if _ALL in ids else {"device_ids": list(ids)}
+        return options | {"device_requests": [DeviceRequest(**chosen, capabilities=[["gpu"]])]}
+
     def gpus(self, image: str) -> list[Gpu]:
         """The toolkit puts `nvidia-smi` into any container that asks for GPUs."""
-        env = {VISIBLE_DEVICES: "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
-        options: dict[str, Any] = {"environment": env}
-        if self.node.gpus_by == "request":
-            options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+        options = self.gpu_options([_ALL])
+        options["environment"]["NVIDIA_DRIVER_CAPABILITIES"] = "utility"
         job = jobs.query("command", {"words": gpus.QUERY, "timeout": gpus.QUERY_TIMEOUT_S})
         with engine_faults(f"find the GPUs of {self.node.label}"):
             try:
                 reply = self._answer(image, job, options)
             except APIError as error:
-                if any(sign in str(error.explanation) for sign in _NO_TOOLKIT):
+                # Whoever asks for CDI has GPUs.
+                if self.node.gpus_by != "cdi" and any(sign in str(error.explanation) for sign in _NO_TOOLKIT):
                     return []
                 raise
         return gpus.read_reply(reply["code"], reply["out"], reply["err"]) if reply else []
 
     def require_gpus(self, image: str, given: Sequence[Gpu]) -> None:
-        """Podman accepts a request for GPUs and ignores it, as Docker may ignore the variable."""
-        asked = {"timeout": gpus.QUERY_TIMEOUT_S}
-        seen: list[str] = self.run(image, "gpus_in_sight", asked, **gpu_options(self.node, given))
+        """An engine may accept a request or a variable and ignore it."""
         uuids = [gpu.uuid for gpu in given]
+        job = jobs.query("gpus_in_sight", {"timeout": gpus.QUERY_TIMEOUT_S})
+        with engine_faults(f"hand over the GPUs of {self.node.label}"):
+            seen: list[str] = self._answer(image, job, self.gpu_options(uuids))
         # A declared GPU has no UUID, and neither has a device.
         comparable = all(name.startswith("GPU-") for name in (*seen, *uuids))
         if len(seen) != len(given) or (comparable and set(seen) != set(uuids)):
             raise NodeFault(
                 f"An arm on {self.node.label} is to have the GPUs {', '.join(uuids)}, but its container gets "
-                f"{', '.join(seen) or 'none'}. Check the NVIDIA Container Toolkit and the node's `gpus_by`. "
-                "Podman ignores a request for GPUs."
+                f"{', '.join(seen) or 'none'}. Check the NVIDIA Container Toolkit and the node's `gpus_by`."
             )
 
     def _answer(self, image: str, job: jobs.Job, options: Mapping[str, Any]) -> Any:

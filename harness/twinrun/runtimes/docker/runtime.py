@@ -26,7 +26,7 @@ from twinrun.runtimes.docker.images import PATCHED, find_image, tools_image
 from twinrun.runtimes.docker.networks import require_membership
 from twinrun.runtimes.docker.node_disk import NodeDisk
 from twinrun.runtimes.docker.nodes import LOCAL, Node
-from twinrun.runtimes.docker.queries import Queries, gpu_options
+from twinrun.runtimes.docker.queries import Queries
 from twinrun.runtimes.docker.relay import Relay
 from twinrun.runtimes.docker.running import PORT, RunningContainer
 from twinrun.runtimes.gpus import find_gpus, wait_until_freed
@@ -112,7 +112,7 @@ class DockerRuntime:
         self._require_gpus(launch)
         inside, checkpoint = self._checkpoint(launch)
         job, furnish = layout.start_job(launch, inside, "127.0.0.1" if relayed else "0.0.0.0", PORT)
-        options = _options(self._node, launch, api_key, checkpoint)
+        options = _options(self._queries(), launch, api_key, checkpoint)
         with ExitStack() as stack:
             with engine_faults(f"start {launch.build.name}"):
                 if self._node.network:
@@ -149,7 +149,7 @@ class DockerRuntime:
             return mounts.CHECKPOINT, []
         if isinstance(self.disk, NodeDisk):
             return self.disk.mounted(launch.checkpoint, launch.build)
-        return mounts.CHECKPOINT, mounts.local_folder(launch.checkpoint)
+        return mounts.CHECKPOINT, [*mounts.local_folder(launch.checkpoint), *mounts.brought(launch)]
 
     def _finished_job(self, build: Build, job: jobs.Job, **options: Any) -> AbstractContextManager[Container]:
         return self._queries().finished(str(build.digest), build.name, job, **options)
@@ -163,8 +163,8 @@ def _age(name: str, image: Image) -> list[str]:
     return [f"{name} moves. The copy that ran was built on {day or 'an unknown day'}."]
 
 
-def _options(node: Node, launch: Launch, api_key: str, checkpoint: list[Mount]) -> dict[str, Any]:
-    options = gpu_options(node, launch.gpus)
+def _options(queries: Queries, launch: Launch, api_key: str, checkpoint: list[Mount]) -> dict[str, Any]:
+    node, options = queries.node, queries.gpu_options([gpu.uuid for gpu in launch.gpus])
     given = {**launch.passed_on, **launch.env, **options["environment"]}
     options |= {"shm_size": _SHARED_MEMORY, "environment": given}
     if launch.checkpoint is None:

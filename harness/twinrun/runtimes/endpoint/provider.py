@@ -15,6 +15,7 @@ class EndpointSettings(Value):
 
 class EndpointProvider(Provider[EndpointSettings]):
     Settings = EndpointSettings
+    pins_images = True
     name = "local"
     label = "this machine"
 
@@ -22,3 +23,10 @@ class EndpointProvider(Provider[EndpointSettings]):
         key = self.settings.api_key
         own = {url: each.get_secret_value() for url, each in self.settings.api_keys.items()}
         return EndpointRuntime(key.get_secret_value() if key else None, own)
+
+    def pinned(self, image: str, say: Say, *, moves: bool) -> str:
+        """Nothing tells what a server runs, so it is only seen to answer."""
+        return self.open("pin", "", say).stock(image, [], []).name
+
+    def keeps(self, image: str) -> bool:
+        return False

@@ -41,7 +41,13 @@ def locate(path: str) -> Path | None:
     return folder / rest if folder else None
 
 
+def is_outside(path: str) -> bool:
+    return path.startswith(("/", "./"))
+
+
 def content(path: str) -> bytes | None:
+    if is_outside(path):
+        return b"" if os.path.exists(path) else None  # noqa: PTH110
     file = locate(path)
     return file.read_bytes() if file and file.is_file() else None
 
@@ -98,7 +104,7 @@ def imports() -> list[str]:
 
 
 def survey(job: dict[str, Any]) -> None:
-    packages = {"vllm", *(path.partition("/")[0] for path in job["paths"])}
+    packages = {"vllm", *(path.partition("/")[0] for path in job["paths"] if not is_outside(path))}
     folders = {name: package_folder(name) for name in packages}
     files = {path: content(path) for path in job["paths"]}
     report(

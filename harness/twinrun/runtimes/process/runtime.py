@@ -24,16 +24,9 @@ from twinrun.runtimes.gpus import find_gpus, showing, wait_until_freed
 from twinrun.runtimes.process import scratch, tampering
 from twinrun.runtimes.process.servers import Server, Spot, server
 
-SHELVES = "shelves"
+SHELVES, INSTALLED = "shelves", "installed"
 
-# The keys of these caches do not cover every source file, so a shared one could hide a patch.
-_COMPILE_CACHES = (
-    "VLLM_CACHE_ROOT",
-    "TRITON_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "FLASHINFER_WORKSPACE_BASE",
-    "HF_MODULES_CACHE",
-)
+_PIN = "@sha256:"
 # Linux's request to share a file's blocks until one side is written. `fcntl` names it from Python 3.12 on.
 _FICLONE = 0x40049409
 
@@ -79,6 +72,7 @@ class ProcessRuntime:
         wait_until_freed(gpus)
 
     def stock(self, image: str, paths: Sequence[str], distributions: Sequence[str]) -> Build:
+        image, _, pin = image.partition(_PIN) if image.startswith("/") else (image, "", "")
         installation, notes = self._find(image)
         name = image if image.startswith(local.PREFIX) else str(installation.python)
         build = Build(name, notes=notes)
@@ -91,7 +85,19 @@ class ProcessRuntime:
         tampering.refuse_spoiled(self._cache, [*own, *installation.imports])
         digest = _digest(installation.python, *map(_listing, sorted(build.packages.values())))
         self._installations[digest] = installation
-        return replace(build, digest=digest, base_digest=digest)
+        build = replace(build, digest=digest, base_digest=digest)
+        if pin and pin != _pin_of(build):
+            raise BadInput(f"What is installed at {image} has changed since it was pinned.")
+        return build
+
+    def pinned(self, image: str) -> str:
+        """Its Python with no link on the way, and a hash of what is installed."""
+        if image.startswith(local.PREFIX):
+            return image
+        found = self._find(image)[0].python
+        # A virtual environment's Python is a link itself, and belongs to it only by that name.
+        python = str(found.parent.resolve() / found.name)
+        return f"{python}{_PIN}{_pin_of(self.stock(python, [], []))}"
 
     def patched(self, stock: Build, files: Files) -> Build:
         job = jobs.rewrite(files)
@@ -118,7 +124,9 @@ class ProcessRuntime:
             tampering.review(other, self._cache)
         with scratch.folder(self._cache) as folder, ExitStack() as stack:
             stack.enter_context(tampering.watching(_watched(installation, launch), folder, self._cache))
-            ours = {name: str(folder / name.lower()) for name in _COMPILE_CACHES} | {"VLLM_API_KEY": api_key}
+            ours = {name: str(folder / name.lower()) for name in variables.COMPILE_CACHES} | {
+                "VLLM_API_KEY": api_key
+            }
             ours |= showing(launch.gpus)
             if launch.shelf:
                 shelf = shelves.opened(self._cache / SHELVES, launch.shelf)
@@ -132,7 +140,7 @@ class ProcessRuntime:
         if image.startswith(local.PREFIX):
             made = local_environment(image, self._cache, self._say)
             return _Installation(made.python, made.env), made.notes
-        if image.startswith(("/", ".", "~")) or Path(image, "bin", "python").is_file():
+        if _is_a_path(image):
             path = typed_path(image).absolute()
             python = path / "bin" / "python" if path.is_dir() else path
             if not (python.is_file() and os.access(python, os.X_OK)):
@@ -164,6 +172,15 @@ class ProcessRuntime:
                 said = done.stderr.strip().rpartition("\n")[2]
                 raise NodeFault(f"twinrun cannot work with {installation.python}: {said}")
             return jobs.read_events((folder / jobs.EVENTS).read_bytes())
+
+
+def is_installed(image: str) -> bool:
+    """Whether it names a Python with vLLM, and no image."""
+    return image == INSTALLED or image.startswith(local.PREFIX) or _is_a_path(image)
+
+
+def _is_a_path(image: str) -> bool:
+    return image.startswith(("/", ".", "~")) or Path(image, "bin", "python").is_file()
 
 
 def _watched(installation: _Installation, launch: Launch) -> tampering.Watched:
@@ -203,6 +220,10 @@ def _copy(source: str, destination: str) -> None:
 def _listing(folder: str) -> list[tuple[str, int, int]]:
     files = (path for path in Path(folder).rglob("*") if path.suffix != ".pyc" and path.is_file())
     return sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+
+
+def _pin_of(build: Build) -> str:
+    return _digest(build.digest, sorted(build.installed.items())).removeprefix("sha256:")
 
 
 def _digest(*parts: object) -> str:

@@ -1,0 +1,1 @@
+"""Arms in the pod of a Kubernetes job."""

@@ -1,0 +1,1 @@
+"""Arms as steps of a Slurm job."""

@@ -13,7 +13,7 @@ from benchmarks import pages as benchmark
 from benchmarks import pages_data
 from tests.integration.services import TOKEN
 from tests.records import DELTA, a_run, stored
-from twinrun.records.results import ArmResult, SuiteResult
+from twinrun.records.results import ArmResult, Problem, SuiteResult
 from twinrun.records.samples import Sample
 from twinrun.records.verdicts import Verdict
 from twinrun_service.api.app import create_app
@@ -21,6 +21,7 @@ from twinrun_service.nightly.findings import Check, Night
 from twinrun_service.queue import open_queue
 from twinrun_service.settings import Settings
 from twinrun_service.store import open_database
+from twinrun_service.store.claims import Claim
 from twinrun_service.store.nights import Nights, Subject, begin_night
 
 FIX = "qwen3-omni-lm-head-prefix"
@@ -280,3 +281,40 @@ def test_the_replay_is_drawn_on_the_runs_page_and_has_no_page_of_answers(site):
     assert ("Answers of gsm8k" in answers, "replay" in answers) == (True, False)
     assert client.get(f"/runs/{run.id}/answers?suite=replay").headers["location"] == f"/runs/{run.id}"
     assert "readings" in client.get(f"/api/v1/runs/{run.id}/answers?suite=replay&change=all").text
+
+
+def recent(run_id, verdict, title, hours, **changes):
+    moment = datetime.now(UTC) - timedelta(hours=hours)
+    return one_target(run_id, verdict).model_copy(update={"title": title, "created_at": moment, **changes})
+
+
+def test_bad_input_and_old_failures_do_not_hide_a_regression(site, database_url):
+    client = site(database_url=database_url)
+    stored(client.engine, recent("aaa0", "regressed", "vllm#1", 9))
+    stored(client.engine, recent("aaa1", "undecided", "vllm#1", 8))
+    stored(client.engine, recent("bbb0", "broke", "mended.diff", 7))
+    stored(client.engine, recent("bbb1", "no_harm", "mended.diff", 6))
+    for number in range(6):
+        stored(client.engine, recent(f"ccc{number}", "error", "flaky.diff", 5 - number / 2))
+        refused = recent(f"ddd{number}", "error", f"typo-{number}.diff", 1, status="running")
+        (claim := Claim(client.engine, refused.id, "a worker")).begin(refused)
+        claim.end(Problem(message="No such file.", bad_input=True))
+    attention = text_of(client.get("/")).partition("need attention")[2].partition("Latest")[0]
+    assert re.findall(r"\S+(?:#1|\.diff)", attention) == ["vllm#1", "flaky.diff"]
+
+
+def test_the_list_shows_what_a_run_found_and_can_be_searched(site, database_url):
+    client = site(database_url=database_url)
+    stored(client.engine, a_run("aaaa", "Qwen3", title="100%.diff", asked_by="ada"))
+    stored(client.engine, a_run("bbbb", "Llama", title="other.diff"))
+    assert "100%.diff z and 1 more · Qwen3 · Qwen3 · ada · aaaa" in text_of(client.get("/runs"))
+    for words, ids in (
+        ("qwen ADA", ["aaaa"]),
+        ("%", ["aaaa"]),
+        ("llama ada", []),
+        ("diff", ["bbbb", "aaaa"]),
+    ):
+        assert [
+            run["id"] for run in client.get("/api/v1/runs", params={"search": words}).json()["runs"]
+        ] == ids
+    assert "other.diff" not in text_of(client.get("/runs?search=qwen"))

@@ -21,6 +21,7 @@ MAX_BYTES = MIB
 MAX_DEPTH = 32
 # Counted with aliases expanded, since a few lines of them can stand for billions of values.
 MAX_VALUES = 100_000
+_OF_AN_ARM = re.compile(r"-*(before|after)[_.-](?!patch)(.+)")
 _PROBLEMS_SHOWN = 20
 _IN_WORDS = {
     NAME_PATTERN: "must start with a letter, a digit or `_`, and go on with those or `.`, `+` and `-`",
@@ -143,6 +144,12 @@ def _describe(problem: ErrorDetails, known: set[str]) -> str:
         key = str(problem["loc"][-1])
         close = difflib.get_close_matches(key.lower(), sorted(known - {key}), n=1)
         message = f"unknown key; did you mean `{close[0]}`?" if close else "unknown key"
+        # The command line's `--after-model` is a key within a key here, and `model` would change both arms.
+        if (arm := _OF_AN_ARM.fullmatch(key.lower())) and arm[1] in known:
+            [inner] = difflib.get_close_matches(arm[2], sorted(known), n=1) or ["KEY"]
+            message = (
+                f"unknown key; what only one arm gets goes inside its own key: `{arm[1]}: {{{inner}: ...}}`"
+            )
     elif problem["type"] == "string_type" and isinstance(problem["input"], int | float | date | time):
         message += "; put it in quotes"
     elif problem["type"] == "string_pattern_mismatch":

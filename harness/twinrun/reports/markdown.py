@@ -89,6 +89,8 @@ def _details(target: TargetResult, examples: Sequence[ChangedAnswer]) -> Iterato
         yield table(["Patched file", "SHA-256 before", "SHA-256 after", "In the patched arm"], proof)
     roles = [role.title() for role, _ in target.arms.by_role()]
     yield folded("The arms", [table(["", *roles], phrases.arm_rows(target))])
+    if figures := phrases.fine_print(target):
+        yield folded("More figures", [bullets(figures)])
     if lost := [part for example in examples if example.target == target.name for part in _example(example)]:
         yield folded("Examples of lost answers", lost)
 

@@ -1,5 +1,7 @@
 """The words and numbers that every kind of report shares, as plain text."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
@@ -28,6 +30,7 @@ DELTA_HEADINGS = (
     "Better",
     "Verdict",
 )
+_FINE_PRINT = re.compile(r"tokens|top1_agreement|(mean|p99|max)_gap|same_answer|\w+_characters_\w+")
 _GROUNDS = {
     "interval": " The pass rests on the suites' intervals.",
     "replay": " The pass rests on the replay: the suites alone did not rule out the margin.",
@@ -79,6 +82,15 @@ def interval(delta: Delta) -> str:
     return f"{change(delta.low, delta.unit).removesuffix(' pt')} to {change(delta.high, delta.unit)}"
 
 
+def interval_and_level(delta: Delta) -> str:
+    """Levels differ, since each metric that decides spends a share of the false-alarm budget."""
+    if delta.confidence is None or delta.low is None or delta.high is None:
+        return interval(delta)
+    level = 2 * delta.confidence - 1
+    digits = max(0, math.ceil(-math.log10(max(1 - level, 1e-9))) - 1)
+    return f"{interval(delta)} ({level:.{digits}%})"
+
+
 def moved(deltas: Sequence[Delta]) -> str:
     scores = ", ".join(
         f"{d.suite} {change(d.delta, d.unit)} ({interval(d)})" for d in deltas if not d.finding
@@ -95,7 +107,7 @@ def delta_cells(delta: Delta) -> list[str]:
         amount(delta.before, delta.unit),
         amount(delta.after, delta.unit),
         change(delta.delta, delta.unit),
-        interval(delta),
+        interval_and_level(delta),
         str(delta.n),
         "" if delta.worse is None else str(delta.worse),
         "" if delta.better is None else str(delta.better),
@@ -120,7 +132,15 @@ def remarks(target: TargetResult) -> list[str]:
     found = [
         f"{d.suite}: {d.finding}." for d in target.deltas if d.finding and d.finding not in target.reason
     ]
-    return [*left_out, *found, *delta_remarks(target.deltas), *why_not, *suite_remarks(target), *target.notes]
+    said = [d for d in target.deltas if d.verdict == "undecided" and d.note and d.note in target.reason]
+    unsaid = [d.model_copy(update={"note": None}) if d in said else d for d in target.deltas]
+    return [*left_out, *found, *delta_remarks(unsaid), *why_not, *suite_remarks(target), *target.notes]
+
+
+def fine_print(target: TargetResult) -> list[str]:
+    """The figures that no verdict needs."""
+    said = {suite.name: "; ".join(_figures(suite.figures, fine=True)) for suite in target.suites}
+    return [f"{name}: {figures}." for name, figures in said.items() if figures]
 
 
 def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:
@@ -139,7 +159,8 @@ def delta_remarks(deltas: Sequence[Delta]) -> Iterator[str]:
 def suite_remarks(target: TargetResult) -> Iterator[str]:
     paired = {delta.suite for delta in target.deltas}
     for suite in target.suites:
-        said = [*_changed_answers(suite), *_lone_scores(suite, paired), *_figures(suite.figures)]
+        said = [*_changed_answers(suite), *_lone_scores(suite, paired), *_lengths(suite.figures)]
+        said += _figures(suite.figures, fine=False)
         if suite.protocol.get("fixed_shots") and (shots := suite.protocol.get("shots")):
             said.append(f"protocol: the same {shots} shots in every prompt")
         said += [f"{count} failed requests on {role}" for role, count in suite.failed_requests.items()]
@@ -219,9 +240,18 @@ def _lone_scores(suite: SuiteResult, paired: set[str]) -> Iterator[str]:
             yield f"{role} has " + ", ".join(f"{metric} {value:.4g}" for metric, value in scores.items())
 
 
-def _figures(figures: dict[str, JsonValue]) -> Iterator[str]:
+def _lengths(figures: dict[str, JsonValue]) -> Iterator[str]:
+    for part, name in (("answer", "answers"), ("reasoning", "reasoning")):
+        was, now = (figures.get(f"{part}_characters_{role}") for role in ("before", "after"))
+        if isinstance(was, int) and isinstance(now, int):
+            yield f"{name} of {was:,} characters " + (
+                "on both arms" if was == now else f"before and {now:,} after"
+            )
+
+
+def _figures(figures: dict[str, JsonValue], *, fine: bool) -> Iterator[str]:
     """Series, such as the gap by position, are left to the JSON."""
     for name, value in figures.items():
-        if isinstance(value, int | float):
+        if isinstance(value, int | float) and bool(_FINE_PRINT.fullmatch(name)) == fine:
             words, unit = (f"{name[:-2]} at", " s") if name.endswith("_s") else (name, "")
             yield f"{words.replace('_', ' ')} {value:{'.4g' if value % 1 else 'g'}}{unit}"

@@ -1,18 +1,17 @@
 """Reports for a terminal. All text goes through `Text`, so that none of it is read as markup."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rich import box
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from twinrun.records.bisections import BisectionResult
 from twinrun.records.deltas import Delta
 from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
-from twinrun.reports import phrases
+from twinrun.reports import phrases, titles
+from twinrun.reports.tables import Columns
 
 _PLAIN_COLUMNS = 160
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
@@ -24,11 +23,11 @@ def comparison(verdict: Verdict, deltas: Sequence[Delta], notes: Sequence[str]) 
     )
 
 
-def report(run: RunResult, artifacts: Path | str) -> RenderableType:
+def report(run: RunResult, artifacts: Path | str, *, verbose: bool = False) -> RenderableType:
     """`artifacts` is the run's folder, or its address on a server."""
     parts: list[RenderableType] = []
     for each in run.targets:
-        parts += [target(each, artifacts), ""]
+        parts += [target(each, artifacts), *_notes(phrases.fine_print(each) if verbose else []), ""]
     if run.problem:
         parts.append(_text(run.problem.message, "red"))
     if spent := phrases.time_spent(run.time):
@@ -46,7 +45,7 @@ def plain(report: RenderableType) -> str:
     """As a wide terminal with no colours would show it."""
     console = Console(width=_PLAIN_COLUMNS, color_system=None, force_jupyter=False, legacy_windows=False)
     with console.capture() as shown:
-        console.print(report)
+        console.print(report, crop=False)
     return "\n".join(line.rstrip() for line in shown.get().splitlines())
 
 
@@ -61,17 +60,22 @@ def bisection(search: BisectionResult) -> RenderableType:
         f"{tried}, {search.starts} starts.",
     ]
     found = _text(search.reason or f"It was {search.status}.", _STYLES[search.exit_code])
-    return Group(_table([search.of.title(), "Outcome", "Run", "Why"], rows), found, *map(_text, lines))
+    return Group(Columns([search.of.title(), "Outcome", "Run", "Why"], rows), found, *map(_text, lines))
 
 
-def history(runs: Sequence[RunSummary]) -> RenderableType:
+def history(runs: Sequence[RunSummary], gists: Mapping[str, titles.Gist] = {}) -> RenderableType:
     if not runs:
         return Text("No runs yet. Try `twinrun demo`.")
     rows = [
-        [run.id, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}", run.verdict or run.status, run.title]
+        [
+            f"{run.id}\n{run.created_at.astimezone():%Y-%m-%d %H:%M}",
+            "\n".join(filter(None, [run.verdict or run.status, run.asked_by])),
+            "\n".join([titles.abridged(run.title), *filter(None, [", ".join(filter(None, found))])]),
+        ]
         for run in runs
+        for found in [gists.get(run.id, titles.Gist())]
     ]
-    return _table(["Run", "Started", "Verdict", "Of"], rows)
+    return Columns(["Run", "Verdict", "Of"], rows)
 
 
 def _target(target: TargetResult, artifacts: Path | str) -> Iterator[RenderableType]:
@@ -80,15 +84,19 @@ def _target(target: TargetResult, artifacts: Path | str) -> Iterator[RenderableT
     if not target.arms.before.attempts:
         return
     yield from _deltas(target.deltas)
-    yield _table(["", *(role.title() for role, _ in target.arms.by_role())], phrases.arm_rows(target))
+    yield Columns(["", *(role.title() for role, _ in target.arms.by_role())], phrases.arm_rows(target))
     if proof := phrases.proof_rows(target):
-        yield _table(["Patched file", "Before", "After", "In the patched arm"], proof)
+        yield Columns(["Patched file", "Before", "After", "In the patched arm"], proof)
     for role, arm in target.arms.by_role():
         for attempt in arm.attempts:
             if found := attempt.diagnosis:
                 yield _text(f"{role}, start {attempt.number} ({found.cause}): {found.line}", "red")
-                log = attempt.log and f"Log: {artifacts}/{attempt.log}"
-                yield from (_text(f"  {line}") for line in (found.hint, log) if line)
+                if found.hint:
+                    yield _text(f"  {found.hint}")
+                if attempt.log:
+                    # Whole, so that it can be copied.
+                    line = phrases.printable(f"  Log: {artifacts}/{attempt.log}")
+                    yield Text(line, no_wrap=True, overflow="ignore")
     yield from _notes([phrases.evidence(target), *phrases.remarks(target)])
 
 
@@ -102,16 +110,7 @@ def _deltas(deltas: Sequence[Delta]) -> Iterator[RenderableType]:
             [f"{suite}\n{metric}", f"{before} to {after}\n{counts}", f"{change}\n{interval}", verdict]
         )
     if rows:
-        yield _table(["Suite and metric", "Before to after", "Delta and interval", "Verdict"], rows)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(_text, row))
-    return table
+        yield Columns(["Suite and metric", "Before to after", "Delta and interval", "Verdict"], rows)
 
 
 def _notes(notes: Iterable[str]) -> Iterator[Text]:

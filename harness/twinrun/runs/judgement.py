@@ -146,7 +146,7 @@ def _judge(findings: Findings) -> Judgement:
         beyond = "the acceptable loss" if all(delta.acceptable for delta in worse) else "noise"
         return Verdict.REGRESSED, f"Worse beyond {beyond}: {phrases.moved(worse)}.{where}"
     if findings.shortfalls:
-        return Verdict.UNDECIDED, " ".join(findings.shortfalls)
+        return Verdict.UNDECIDED, _with_one_advice(findings.shortfalls)
     expect = findings.target.expect
     if expect and not _is_expected(before, expect):
         instead = f"It failed otherwise: {_line(before)}" if before.failure else "It was sound."
@@ -195,7 +195,7 @@ def _after_a_failure(findings: Findings) -> Judgement:
     if findings.collapse_is_shared:
         return Verdict.UNDECIDED, f"{failed} After is not clearly better. More questions would decide it."
     if findings.doubts_of_after:
-        return Verdict.UNDECIDED, " ".join([failed, *findings.doubts_of_after])
+        return Verdict.UNDECIDED, _with_one_advice([failed, *findings.doubts_of_after])
     if findings.exercise and not findings.exercise.imported and findings.differ_by_patch_alone:
         return Verdict.UNDECIDED, (
             f"{failed} After is sound, but none of the changes ran, so the patch is not what changed."
@@ -248,9 +248,9 @@ def _both_sound(findings: Findings) -> Judgement:
         return Verdict.NO_HARM, "Both arms meet the probe's limits."
     open_ = [delta for delta in _deciding(findings, Verdict.UNDECIDED) if not delta.finding]
     if open_ and not findings.take_the_short_way:
-        return Verdict.UNDECIDED, " ".join(map(_could_have_seen, open_))
+        return Verdict.UNDECIDED, _could_have_seen(open_)
     if findings.doubts:
-        return Verdict.UNDECIDED, " ".join(findings.doubts)
+        return Verdict.UNDECIDED, _with_one_advice(findings.doubts)
     low = {name: score for name, score in findings.unchecked.items() if score < _LOW_SCORE}
     warning = (
         f" No floor or reference checked the low score, {_scores(low)}: both arms may be damaged." * bool(low)
@@ -299,11 +299,27 @@ def _scores(by_suite: Mapping[str, float]) -> str:
     return ", ".join(f"{score:.0%} on {name}" for name, score in by_suite.items())
 
 
-def _could_have_seen(delta: Delta) -> str:
-    said = f"{delta.suite} cannot rule out a loss of {phrases.size(delta.margin or 0, delta.unit)}."
+def _could_have_seen(deltas: Sequence[Delta]) -> str:
+    """Of the one that is furthest from deciding. The others' advice is among the remarks."""
+    delta = max(deltas, key=lambda d: d.losses[1] / d.margin if d.margin else math.inf)
+    said = [f"{delta.suite} cannot rule out a loss of {phrases.size(delta.margin or 0, delta.unit)}."]
     if delta.detectable is not None:
-        said += f" It would have caught one of about {phrases.size(delta.detectable, delta.unit)}."
-    return f"{said} {delta.note or ''}".strip()
+        said.append(f"It would have caught one of about {phrases.size(delta.detectable, delta.unit)}.")
+    said += filter(None, [delta.note])
+    if others := dict.fromkeys(d.suite for d in deltas if d.suite != delta.suite):
+        said.append(f"Also undecided: {', '.join(others)}.")
+    return " ".join(said)
+
+
+def _with_one_advice(doubts: Sequence[str]) -> str:
+    """A sentence that several of them end in comes once, after the last."""
+    ends = [doubt.rpartition(". ") for doubt in doubts]
+    later = [[end for *_, end in ends[at + 1 :]] for at in range(len(ends))]
+    said = (
+        start + dot + ("" if end in after else end)
+        for (start, dot, end), after in zip(ends, later, strict=True)
+    )
+    return " ".join(filter(None, map(str.strip, said)))
 
 
 def _deciding(findings: Findings, verdict: Verdict) -> list[Delta]:

@@ -15,6 +15,7 @@ from twinrun.records.documents import validate
 from twinrun.records.results import PatchRecord, Role
 from twinrun.records.specs import SuiteSpec, installed, kind_of, suite_keys
 from twinrun.records.targets import Override, Target, is_endpoint
+from twinrun.reports import titles
 from twinrun.runs.builds import Ends
 from twinrun.runs.candidates import one_by_one
 from twinrun.runs.changes import change_of, fetch, shared_change, stack_of_after
@@ -85,13 +86,10 @@ def make_plan(request: Request, workplace: Workplace) -> Plan:
         for target, written in zip(targets, chosen, strict=True)
     ]
     first = planned[0].arms
-    subject = record.origin if record else f"{first['before'].image} against {first['after'].image}"
+    subject = record.origin if record else titles.contrast(first["before"], first["after"])
     if request.null:
-        patch, record, subject = (
-            None,
-            None,
-            f"{subject if fix else first['before'].image}, stock against stock",
-        )
+        patch, record = None, None
+        subject = f"{subject if fix else titles.abridged(first['before'].image)}, stock against stock"
     folder = fix.folder if fix else None
     plan = Plan(subject, planned, patch, record, folder, request.null, shared.patch, shared.record, ends)
     _check_endpoints(plan)

@@ -67,6 +67,9 @@ def list_runs(
     limit: Limit = 50,
     cursor: Annotated[str | None, Query(description="`next` of the page before.")] = None,
     asked_by: str | None = None,
+    search: Annotated[
+        str | None, Query(description="Words in a title, a target, a model or a module.")
+    ] = None,
 ) -> Runs:
     """The latest first."""
     which = RunFilter(
@@ -78,6 +81,7 @@ def list_runs(
         since=since,
         until=until,
         asked_by=asked_by,
+        search=search,
     )
     runs = Store(service.engine).history(limit + 1, which, after=cursor)
     return Runs(runs=runs[:limit], next=runs[limit - 1].id if len(runs) > limit else None)

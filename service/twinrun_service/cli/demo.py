@@ -38,7 +38,7 @@ def demo(
         with console_progress() as progress:
             run = execute(scene.request, settings, progress)
         runs.append(run)
-        console.print(terminal.report(run, settings.artifacts_of(run.id)))
+        console.print(terminal.report(run, settings.artifacts_of(run.id)), crop=False)
         if run.verdict is not scene.expected:
             surprises += 1
             console.print(f"This run should have given {scene.expected}.", style="bold red")

@@ -30,11 +30,16 @@ class Forms:
 
     @classmethod
     def of_run(
-        cls, run: "RunResult", document: object, artifacts: str, comment: Callable[[], str]
+        cls,
+        run: "RunResult",
+        document: object,
+        artifacts: str,
+        comment: Callable[[], str],
+        verbose: bool = False,
     ) -> "Forms":
         from twinrun.reports import junit, model_card, terminal
 
-        report, card = terminal.report(run, artifacts), partial(model_card.of_run, run)
+        report, card = terminal.report(run, artifacts, verbose=verbose), partial(model_card.of_run, run)
         return cls(document, report, comment, partial(junit.report, run, artifacts), card)
 
     def print(self, as_json: bool, as_markdown: bool, as_card: bool = False) -> None:
@@ -45,7 +50,7 @@ class Forms:
         elif as_card:
             print_text(self.card())
         else:
-            stdout.print(self.report)
+            stdout.print(self.report, crop=False)
 
 
 @dataclass(frozen=True)

@@ -27,18 +27,25 @@ if TYPE_CHECKING:
 def runs(
     limit: Annotated[int, typer.Option(min=1, max=10**6, help="How many to list.")] = 20,
     as_json: JsonFlag = False,
+    search: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Only those with this patch, model, module or asker.")
+    ] = None,
 ) -> None:
     """List runs, the latest first."""
     from twinrun.reports import terminal
     from twinrun_service.settings import load_settings
     from twinrun_service.store import Store, open_database
+    from twinrun_service.store.digests import Digests
+    from twinrun_service.store.runs import RunFilter
 
     with open_database(load_settings()) as engine:
-        history = Store(engine).history(limit)
-    if as_json:
-        print_json({"runs": [run.model_dump(mode="json") for run in history]})
-    else:
-        stdout.print(terminal.history(history))
+        history = Store(engine).history(limit, RunFilter(search=search))
+        if as_json:
+            print_json({"runs": [run.model_dump(mode="json") for run in history]})
+        elif search and not history:
+            stdout.print("No run fits.")
+        else:
+            stdout.print(terminal.history(history, Digests(engine).gists(history)))
 
 
 def show(
@@ -56,6 +63,9 @@ def show(
     junit: JunitFile = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Ask this service for it.")] = None,
     as_card: CardFlag = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Add the figures that no verdict needs.")
+    ] = False,
 ) -> None:
     """Show one run."""
     from twinrun_service.settings import load_settings
@@ -76,6 +86,7 @@ def show(
             samples=samples,
             files=files,
             as_card=as_card,
+            verbose=verbose,
         )
         return
     from twinrun_service.store import Store, open_database
@@ -91,7 +102,9 @@ def show(
     if samples or html is not None:
         files.write(_forms(run, settings))
     else:
-        print_run(run, settings, as_json=as_json, as_markdown=as_markdown, files=files, as_card=as_card)
+        forms = _forms(run, settings, verbose=verbose)
+        forms.print(as_json, as_markdown, as_card)
+        files.write(forms)
 
 
 def require_one_format(*flags: bool) -> None:
@@ -113,9 +126,9 @@ def print_run(
     files.write(forms)
 
 
-def _forms(run: "RunResult", settings: "Settings") -> Forms:
+def _forms(run: "RunResult", settings: "Settings", *, verbose: bool = False) -> Forms:
     document, artifacts = run.model_dump(mode="json"), str(settings.artifacts_of(run.id))
-    return Forms.of_run(run, document, artifacts, lambda: functions.comment(run, settings=settings))
+    return Forms.of_run(run, document, artifacts, lambda: functions.comment(run, settings=settings), verbose)
 
 
 def _write_report(file: Path, store: "Store", run: "RunResult", settings: "Settings") -> None:

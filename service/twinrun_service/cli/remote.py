@@ -46,9 +46,10 @@ def show_on(
     samples: bool,
     files: Files,
     as_card: bool = False,
+    verbose: bool = False,
 ) -> None:
     with closing(Connection(url, find_token(settings))) as connection:
-        run, forms = _read(connection, connection.get(path_of(run_id)))
+        run, forms = _read(connection, connection.get(path_of(run_id)), verbose)
         if not samples:
             forms.print(as_json, as_markdown, as_card)
         elif "samples" in run.pruned:
@@ -65,9 +66,9 @@ def bisect_on(url: str, order: BisectOrder, settings: Settings, progress: Progre
     return Bisection.model_validate(document, extra="ignore")
 
 
-def _read(connection: Connection, document: Any) -> tuple[RunResult, Forms]:
+def _read(connection: Connection, document: Any, verbose: bool = False) -> tuple[RunResult, Forms]:
     # A later service may have more keys.
     run = RunResult.model_validate(document, extra="ignore")
     path = path_of(run.id)
     artifacts = f"{connection.api_url}{path}/artifacts"
-    return run, Forms.of_run(run, document, artifacts, lambda: connection.comment(path, FOLLOWING_S))
+    return run, Forms.of_run(run, document, artifacts, lambda: connection.comment(path, FOLLOWING_S), verbose)

@@ -15,12 +15,12 @@ _LAYER = re.compile(r"(?<![^.])[^.]{1,12}\.\d{1,4}(?![^.])")
 
 
 def depth_charts(numerics: Numerics) -> list[Chart]:
-    if not numerics.modules:
-        return []
-    return [
-        _chart("Gain: the part of the difference that is a wrong scale", numerics, "gain"),
-        _chart("Error: the size of the whole difference", numerics, "error"),
-    ]
+    titles = {
+        "gain": "Gain: the part of the difference that is a wrong scale",
+        "error": "Error: the size of the whole difference",
+    }
+    drawn = [measure for measure in titles if any(getattr(module, measure) for module in numerics.modules)]
+    return [_chart(titles[measure], numerics, measure) for measure in drawn]
 
 
 def _chart(title: str, numerics: Numerics, measure: str) -> Chart:

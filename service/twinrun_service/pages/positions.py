@@ -18,7 +18,7 @@ _SMALL = 80  # Pixels.
 def suite_chart(suite: SuiteResult) -> Chart | None:
     rows = cast("Rows", suite.figures.get("by_position"))
     if _all_have(rows, "positions", "mean_gap", "tokens"):
-        return _gap_by_band(rows)
+        return _gap_by_band(rows) if any(row["mean_gap"] for row in rows) else None
     if not _all_have(rows, "start_s", "before", "after"):
         return None
     end_s = rows[-1]["start_s"] + (rows[1]["start_s"] - rows[0]["start_s"] if rows[1:] else 1)
@@ -56,7 +56,7 @@ def token_gaps(before: Sample, after: Sample) -> Chart | None:
     if not tokens or tokens != after.detail.get("tokens_sha256") or "prompt_logprobs" in before.detail:
         return None
     was, now = (cast("list[float]", sample.detail.get("logprobs", [])) for sample in (before, after))
-    if not (gaps := [abs(one - other) for one, other in zip(was, now, strict=False)]):
+    if not any(gaps := [abs(one - other) for one, other in zip(was, now, strict=False)]):
         return None
     width = -(-len(gaps) // _MOST_POINTS)
     means = [fmean(gaps[start : start + width]) for start in range(0, len(gaps), width)]

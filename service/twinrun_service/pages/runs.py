@@ -46,10 +46,13 @@ def runs_page(
     fix: str = "",
     target: str = "",
     cursor: str | None = None,
+    search: str = "",
 ) -> Response:
-    chosen: dict[str, Any] = {"verdict": verdict or None, "fix": fix or None, "target": target or None}
+    given = {"verdict": verdict, "fix": fix, "target": target, "search": search}
+    chosen: dict[str, Any] = {name: value or None for name, value in given.items()}
     found = list_runs(service, **chosen, cursor=cursor)
-    return page(request, "runs.html", found=found, chosen=chosen, verdicts=list(Verdict))
+    gists = Digests(service.engine).gists(found.runs)
+    return page(request, "runs.html", found=found, gists=gists, chosen=chosen, verdicts=list(Verdict))
 
 
 @router.get("/runs/{id}")

@@ -1,12 +1,12 @@
 """What the pages call a verdict and a finding. Each tone has a shape of its own, besides its colour."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
+from twinrun.reports import titles
 from twinrun.reports.phrases import duration as duration
 from twinrun_service.nightly.findings import Finding
 
@@ -107,7 +107,7 @@ def label(word: str) -> str:
 
 
 def image(reference: str) -> str:
-    return re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", reference)
+    return titles.abridged(reference)
 
 
 def moment(when: datetime) -> str:
@@ -119,8 +119,7 @@ def clock(seconds: float) -> str:
 
 
 def _subject(target: TargetResult) -> str:
-    model = target.arms.after.model or ""
-    return model.rstrip("/").rpartition("/")[2].removeprefix("local:") or f"the target {target.name}"
+    return titles.model_name(target.arms.after.model) or f"the target {target.name}"
 
 
 def _served_alike(target: TargetResult) -> bool:

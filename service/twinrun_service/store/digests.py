@@ -9,12 +9,16 @@ from sqlalchemy import Engine, ScalarSelect, Select, select
 
 from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
+from twinrun.reports.titles import Gist, gist
 from twinrun_service.store import tables
 from twinrun_service.store.claims import OPEN
 from twinrun_service.store.rows import fields_of
 from twinrun_service.store.runs import RunProgress, targets_of
 
 _runs, _jobs, _targets = tables.runs, tables.jobs, tables.targets
+_RUNS_AT_ONCE = 200
+# So many runs are read for each that is listed.
+_REPEATS = 4
 _SUMMARY = [_runs.c[name] for name in RunSummary.model_fields]
 
 
@@ -37,13 +41,22 @@ class Digests:
         ]
 
     def unscheduled(self, verdicts: Sequence[Verdict], since: datetime, limit: int) -> list[RunResult]:
-        """The latest first."""
-        where = _runs.c.schedule.is_(None), _runs.c.verdict.in_(verdicts), _runs.c.created_at >= since
-        return self._in_full(select(_runs).where(*where).order_by(_runs.c.created_at.desc()).limit(limit))
+        """The latest first, less those that were bad input or have been run again since."""
+        sound = _runs.c.body[("problem", "bad_input")].as_boolean().is_not(True)
+        recent = select(_runs).where(_runs.c.schedule.is_(None), _runs.c.created_at >= since, sound)
+        recent = recent.order_by(_runs.c.created_at.desc())
+        found = self._in_full(recent.where(_runs.c.verdict.in_(verdicts)).limit(_REPEATS * limit))
+        alike = recent.where(_runs.c.title.in_({run.title for run in found}), _runs.c.verdict.is_not(None))
+        others = self._in_full(alike.limit(_REPEATS * limit))
+        return [run for run in found if not any(_replaces(other, run) for other in [*found, *others])][:limit]
 
     def targets(self, runs: Sequence[RunSummary]) -> dict[str, list[TargetResult]]:
         with self.engine.connect() as connection:
             return targets_of(connection, [run.id for run in runs])
+
+    def gists(self, runs: Sequence[RunSummary]) -> dict[str, Gist]:
+        batches = (runs[at : at + _RUNS_AT_ONCE] for at in range(0, len(runs) or 1, _RUNS_AT_ONCE))
+        return {id: gist(targets) for some in batches for id, targets in self.targets(some).items()}
 
     def last_tests(self, fixes: Sequence[str]) -> dict[str, RunResult]:
         """By fix, its last run that could have shown whether it is needed."""
@@ -61,6 +74,17 @@ class Digests:
             rows = connection.execute(query).mappings().all()
             targets = targets_of(connection, [row["id"] for row in rows])
         return [RunResult(**fields_of(row), targets=targets[row["id"]]) for row in rows]
+
+
+def _replaces(later: RunResult, run: RunResult) -> bool:
+    """Only a pass or another failure answers a failure, and only on all that it served."""
+
+    def served(each: RunResult) -> set[tuple[object, ...]]:
+        return {(t.name, t.arms.after.model, *t.arms.after.args) for t in each.targets}
+
+    answers = run.verdict is Verdict.ERROR or later.exit_code in (0, 1)
+    again = later.title == run.title and later.created_at > run.created_at
+    return again and answers and served(run) <= served(later)
 
 
 def _last_test(fix: str) -> ScalarSelect[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, RowMapping, Table, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Engine, RowMapping, Table, exists, func, or_, select, tuple_
 
 from twinrun.errors import BadInput
 from twinrun.files.spool import Spool
@@ -19,6 +19,7 @@ from twinrun_service.store.rows import fields_of
 
 _SHORTEST_PREFIX = 4
 _SAMPLES_AT_ONCE = 1000
+_SEARCHED_WORDS, _SEARCHED_LETTERS = 8, 200
 
 
 class StoredSample(Sample):
@@ -36,6 +37,8 @@ class RunFilter(Value):
     asked_by: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    search: str | None = None
+    """Words, each part of the run's title, id or asker, or of a target's name, model or module."""
 
 
 class RunProgress(Value):
@@ -138,6 +141,20 @@ def conditions(which: RunFilter) -> Iterator[ColumnElement[bool]]:
         yield runs.c.created_at >= which.since
     if which.until:
         yield runs.c.created_at < which.until
+    yield from map(_mentions, (which.search or "").split()[:_SEARCHED_WORDS])
+
+
+def _mentions(word: str) -> ColumnElement[bool]:
+    def among(*texts: ColumnElement[Any]) -> ColumnElement[bool]:
+        return or_(*(text.icontains(word[:_SEARCHED_LETTERS], autoescape=True) for text in texts))
+
+    runs, targets, arms = tables.runs, tables.targets, tables.arms
+    module = targets.c.body[("numerics", "module")].as_string()
+    return or_(
+        among(runs.c.title, runs.c.id, runs.c.asked_by, runs.c.schedule),
+        exists().where(targets.c.run_id == runs.c.id, among(targets.c.name, module)),
+        exists().where(arms.c.run_id == runs.c.id, among(arms.c.body["model"].as_string())),
+    )
 
 
 def sample_rows(

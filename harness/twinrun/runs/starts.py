@@ -14,6 +14,7 @@ from twinrun.records.gpus import Gpu
 from twinrun.records.results import Role
 from twinrun.records.samples import Sample
 from twinrun.records.specs import kind_of
+from twinrun.runs import warmth
 from twinrun.runs.ahead import Ahead
 from twinrun.runs.allocation import wait_in_queue
 from twinrun.runs.baselines import shelf_name
@@ -148,6 +149,8 @@ class Start:
         bringing = [suite for suite in self._target.suites if isinstance(suite, Inside) and not self._bare]
         has_a_gate = self._gated or (self._role == "before" and may_overlap(self._target, self._workplace))
         gate = gates.files(closed=self._gated) if has_a_gate else {}
+        shelved = {path: code for suite in bringing for path, code in suite.inside.items()}
+        shelved |= {} if self._bare else warmth.files(self._target, self._role)
         launch = Launch(
             build=arm.build,
             log=log,
@@ -161,8 +164,10 @@ class Start:
             passed_on=variables.passed_on(self._workplace.pass_env),
             start_timeout=_AT_THE_GATE_S if self._gated else self._workplace.start_timeout,
             companions=arm.companion_folders,
-            inside=gate | {path: code for suite in bringing for path, code in suite.inside.items()},
-            shelf=Shelf(shelf_name(self._target), writable=self._role == "before") if bringing else None,
+            inside=gate | shelved,
+            shelf=Shelf(shelf_name(self._target), writable=self._role == "before")
+            if bringing or shelved
+            else None,
         )
         if not self._gated:
             self._wait_for_memory()

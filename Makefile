@@ -5,7 +5,7 @@ PARALLEL ?= --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 # The summary lists each skipped test with its reason, beside failures and errors.
 PYTEST := $(BIN)/pytest -rfEs
 
-.PHONY: demo test test-fast test-releases lint lock
+.PHONY: demo test test-fast test-gpu test-releases lint lock
 
 demo: $(READY)
 	$(BIN)/twinrun demo
@@ -14,7 +14,10 @@ test: $(READY)
 	$(PYTEST) $(PARALLEL)
 
 test-fast: $(READY)
-	$(PYTEST) $(PARALLEL) -m "not docker and not cluster and not vllm and not slow and not releases"
+	$(PYTEST) $(PARALLEL) -m "not docker and not cluster and not vllm and not slow and not releases and not gpu"
+
+test-gpu: $(READY)
+	$(PYTEST) -m gpu
 
 test-releases: $(READY)
 	$(PYTEST) -m releases

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.vllm]
 def test_the_demo_on_real_vllm_from_an_installed_wheel(twinrun, engine, request, tmp_path_factory):
     use(twinrun, install("wheel", tmp_path_factory.mktemp("stranger")))
     data = request.config.invocation_params.dir / os.environ.get("TWINRUN_TEST_DATA", "absent") / "gsm8k"
-    done = twinrun("demo", "--json", **({"TWINRUN_GSM8K_DIR": data} if data.is_dir() else {}))
+    done = twinrun("demo", "--cpu", "--json", **({"TWINRUN_GSM8K_DIR": data} if data.is_dir() else {}))
     assert done.code == 0, done.err
     runs = done.json["runs"]
     assert [(run["verdict"], run["runtime"]) for run in runs] == [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import BadInput, TwinrunError
 from twinrun.records.verdicts import Verdict
 from twinrun_service.cli.output import JsonFlag, print_json, stderr, stdout
 from twinrun_service.cli.serve import DEFAULT_PORT
@@ -23,16 +23,31 @@ def demo(
         bool, typer.Option("--audio", help="Instead, catch a fault that harms only long recordings.")
     ] = False,
     as_json: JsonFlag = False,
+    cpu: Annotated[bool, typer.Option("--cpu", help="Leave the GPU and the installed vLLM alone.")] = False,
+    model: Annotated[str | None, typer.Option(help="On a GPU, your copy of SmolLM2-1.7B in NVFP4.")] = None,
 ) -> None:
-    """Prove a real fix, clear a control and catch two planted faults, on real vLLM with no GPU."""
+    """Clear a harmless patch and catch planted faults, on real vLLM. It needs no GPU."""
     from twinrun.reports import terminal
+    from twinrun.runtimes import registry
+    from twinrun.runtimes.gpus import find_gpus
     from twinrun_service.cli.progress import console_progress
+    from twinrun_service.demo import gpu_scenes
     from twinrun_service.jobs import execute
     from twinrun_service.settings import load_settings
 
-    settings = _with_a_runtime(load_settings())
+    if not (cpu or audio) and shutil.which("vllm") and find_gpus():
+        stderr.print("This uses the GPU and the installed vLLM. If a patch does not fit it, give --cpu.")
+        settings, planned = (
+            load_settings().with_options(runtime=registry.WITHOUT_AN_ENGINE),
+            gpu_scenes(model),
+        )
+    elif model:
+        raise BadInput("--model is for the demo on a GPU, which needs a `vllm` on the PATH.")
+    else:
+        settings = _with_a_runtime(load_settings())
+        planned = _scenes(settings, audio=audio)
     console = stderr if as_json else stdout
-    planned, runs, surprises = _scenes(settings, audio=audio), [], 0
+    runs, surprises = [], 0
     for number, scene in enumerate(planned, 1):
         console.print(f"\n{number} of {len(planned)}. {scene.caption}\n", style="bold")
         with console_progress() as progress:

@@ -1,4 +1,4 @@
-"""Runs on real vLLM that need no GPU, and the verdict that each should give."""
+"""Runs on real vLLM, and the verdict that each should give."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,14 +29,30 @@ def scenes(*, with_gsm8k: bool) -> list[Scene]:
             Request(fix=_FIX, targets=["smollm2-control"], suites=[task, "logprobs"]),
             Verdict.NO_HARM,
         ),
+        *_faults(local=True),
+    ]
+
+
+def gpu_scenes(model: str | None) -> list[Scene]:
+    """For the installed vLLM, which may be of any release, and so may have the real fix already."""
+    harmless = Scene(
+        "A harmless patch: it computes the same in another way",
+        Request(fix=str(Path(__file__).parent / "harmless-change"), model=model),
+        Verdict.NO_HARM,
+    )
+    return [harmless, *_faults(local=False, model=model)]
+
+
+def _faults(*, local: bool, model: str | None = None) -> list[Scene]:
+    return [
         Scene(
             "A fault planted on purpose: the server still answers HTTP 200, with slightly wrong weights",
-            Request(fix=str(Path(__file__).parent / "planted-fault")),
+            Request(fix=str(Path(__file__).parent / "planted-fault"), local=local, model=model),
             Verdict.REGRESSED,
         ),
         Scene(
             "A planted fault that no score reveals: one layer's weights are 1% too small",
-            Request(fix=str(Path(__file__).parent / "planted-small-fault")),
+            Request(fix=str(Path(__file__).parent / "planted-small-fault"), local=local, model=model),
             Verdict.UNDECIDED,
         ),
     ]

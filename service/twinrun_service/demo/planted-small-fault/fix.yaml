@@ -10,3 +10,9 @@ targets:
     args: >-
       --enforce-eager --max-model-len 2048 --hf-overrides '{"head_dtype": "float32"}'
     suites: [{name: replay, late_position: 256}, {name: logprobs, limit: 24, long_tokens: 256}]
+  - name: smollm2-on-a-gpu
+    image: installed
+    # The smaller ones have shapes that Marlin does not take.
+    model: local:smollm2-1.7b-nvfp4
+    args: --max-model-len 4096
+    suites: [replay, logprobs]

@@ -5,10 +5,13 @@ PARALLEL ?= --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 # The summary lists each skipped test with its reason, beside failures and errors.
 PYTEST := $(BIN)/pytest -rfEs
 
-.PHONY: demo test test-fast test-gpu test-releases lint lock
+.PHONY: demo docs test test-fast test-gpu test-releases lint lock
 
 demo: $(READY)
 	$(BIN)/twinrun demo
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 test: $(READY)
 	$(PYTEST) $(PARALLEL)

@@ -61,7 +61,7 @@ def test_no_word_is_split_or_lost_in_a_terminal(word, width):
     assert [line for line in narrow.splitlines() if len(line) > width and "Log:" not in line] == []
 
 
-@pytest.mark.parametrize(("confidence", "level"), [(0.975, "95.0%"), (0.994, "98.8%"), (0.9999, "99.980%")])
+@pytest.mark.parametrize(("confidence", "level"), [(0.975, "95%"), (0.994, "98.8%"), (0.9999, "99.98%")])
 def test_an_interval_has_its_two_sided_level(confidence, level):
     cells = phrases.delta_cells(DELTA.model_copy(update={"confidence": confidence}))
     assert f"-3.10 to -0.90 pt ({level})" in cells

@@ -1,6 +1,5 @@
 """The words and numbers that every kind of report shares, as plain text."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -86,9 +85,8 @@ def interval_and_level(delta: Delta) -> str:
     """Levels differ, since each metric that decides spends a share of the false-alarm budget."""
     if delta.confidence is None or delta.low is None or delta.high is None:
         return interval(delta)
-    level = 2 * delta.confidence - 1
-    digits = max(0, math.ceil(-math.log10(max(1 - level, 1e-9))) - 1)
-    return f"{interval(delta)} ({level:.{digits}%})"
+    missing = float(f"{200 * (1 - delta.confidence):.2g}")
+    return f"{interval(delta)} ({100 - missing:.9g}%)"
 
 
 def moved(deltas: Sequence[Delta]) -> str:

@@ -26,10 +26,9 @@ class Columns:
         if room < 0:
             yield from self._paragraphs()
             return
-        # The column that lacks least is the one that can be spared a second line.
-        for at in sorted(range(len(columns)), key=lambda at: wanted[at] - widths[at]):
-            more = max(0, min(room, wanted[at] - widths[at]))
-            widths[at], room = widths[at] + more, room - more
+        for _ in range(room):
+            tightest = min(range(len(columns)), key=lambda at: widths[at] / max(wanted[at], 1))
+            widths[tightest] += widths[tightest] < wanted[tightest]
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
         for heading, width in zip(self._headings, widths, strict=True):
             table.add_column(heading, width=width)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.integration.test_python import write_scores
-from tests.standin.installs import HARMLESS, LOSES_A_TENTH, make_venv, write_diff
+from tests.standin.installs import LOSES_A_TENTH, MENDS_LOADING, make_venv, write_diff
 from tests.unit.test_inspection import MODELOPT, Checkpoint
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def test_its_commands_reach_an_answer(guide, twinrun, standin_venv, sums, tmp_pa
         (tmp_path / name / "README.md").write_text(str(number))
     (tmp_path / "patches").mkdir()
     write_diff(tmp_path / "patches" / "1.diff", LOSES_A_TENTH)
-    write_diff(tmp_path / "my.diff", HARMLESS)
+    write_diff(tmp_path / "my.diff", MENDS_LOADING)
     write_scores(tmp_path / "bf16", 180)
     write_scores(tmp_path / "scores", 170)
     (tmp_path / "server.log").write_text("KeyError: 'weight_scale'\n")

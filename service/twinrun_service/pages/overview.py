@@ -24,7 +24,7 @@ from twinrun_service.store.trends import run_counts
 
 router = APIRouter()
 
-_LATEST, _UNDER_WAY, _HARMFUL, _FAILED = 8, 10, 10, 3
+_LATEST, _UNDER_WAY, _FAILED = 8, 10, 10
 # Monday morning still shows Friday's.
 _RECENT = timedelta(days=3)
 _URGENCY = ("bad", "unsure", "note")
@@ -67,8 +67,7 @@ def overview_page(request: Request, service: Service) -> Response:
         under_way=Digests(service.engine).under_way(_UNDER_WAY),
         running=running,
         queued=queued,
-        latest=(latest := Store(service.engine).history(_LATEST)),
-        gists=Digests(service.engine).gists(latest),
+        latest=Store(service.engine).history(_LATEST),
         fleet=fleet,
         declared={
             node.name: node.declared_gpus for node in service.settings.providers() if node.declared_gpus
@@ -109,10 +108,6 @@ def _of_nights(grid: Grid, nights: Nights) -> Iterator[Concern]:
 
 def _of_runs(service: Queue) -> Iterator[Concern]:
     digests, bad = Digests(service.engine), [verdict for verdict in Verdict if verdict.exit_code == 1]
-    since = datetime.now(UTC) - _RECENT
-    for run in (
-        *digests.unscheduled(bad, since, _HARMFUL),
-        *digests.unscheduled([Verdict.ERROR], since, _FAILED),
-    ):
+    for run in digests.unscheduled([*bad, Verdict.ERROR], datetime.now(UTC) - _RECENT, _FAILED):
         badge = verdict_badge(run.verdict or Verdict.ERROR)
         yield Concern(badge, run.title, reason_of(run), links.to("runs", run.id), run.created_at)

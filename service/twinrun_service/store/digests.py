@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Engine, ScalarSelect, Select, select
+from sqlalchemy import Engine, Exists, ScalarSelect, Select, exists, select
 
 from twinrun.records.results import RunResult, RunSummary, TargetResult
 from twinrun.records.verdicts import Verdict
@@ -17,8 +17,6 @@ from twinrun_service.store.runs import RunProgress, targets_of
 
 _runs, _jobs, _targets = tables.runs, tables.jobs, tables.targets
 _RUNS_AT_ONCE = 200
-# So many runs are read for each that is listed.
-_REPEATS = 4
 _SUMMARY = [_runs.c[name] for name in RunSummary.model_fields]
 
 
@@ -41,14 +39,12 @@ class Digests:
         ]
 
     def unscheduled(self, verdicts: Sequence[Verdict], since: datetime, limit: int) -> list[RunResult]:
-        """The latest first, less those that were bad input or have been run again since."""
+        """Errors last, and otherwise the latest first. Without bad input, and what has been run again."""
         sound = _runs.c.body[("problem", "bad_input")].as_boolean().is_not(True)
-        recent = select(_runs).where(_runs.c.schedule.is_(None), _runs.c.created_at >= since, sound)
-        recent = recent.order_by(_runs.c.created_at.desc())
-        found = self._in_full(recent.where(_runs.c.verdict.in_(verdicts)).limit(_REPEATS * limit))
-        alike = recent.where(_runs.c.title.in_({run.title for run in found}), _runs.c.verdict.is_not(None))
-        others = self._in_full(alike.limit(_REPEATS * limit))
-        return [run for run in found if not any(_replaces(other, run) for other in [*found, *others])][:limit]
+        where = _runs.c.schedule.is_(None), _runs.c.verdict.in_(verdicts), _runs.c.created_at >= since
+        query = select(_runs).where(*where, sound, ~_answered())
+        order = _runs.c.verdict == Verdict.ERROR, _runs.c.created_at.desc()
+        return self._in_full(query.order_by(*order).limit(limit))
 
     def targets(self, runs: Sequence[RunSummary]) -> dict[str, list[TargetResult]]:
         with self.engine.connect() as connection:
@@ -76,15 +72,24 @@ class Digests:
         return [RunResult(**fields_of(row), targets=targets[row["id"]]) for row in rows]
 
 
-def _replaces(later: RunResult, run: RunResult) -> bool:
-    """Only a pass or another failure answers a failure, and only on all that it served."""
-
-    def served(each: RunResult) -> set[tuple[object, ...]]:
-        return {(t.name, t.arms.after.model, *t.arms.after.args) for t in each.targets}
-
-    answers = run.verdict is Verdict.ERROR or later.exit_code in (0, 1)
-    again = later.title == run.title and later.created_at > run.created_at
-    return again and answers and served(run) <= served(later)
+def _answered() -> Exists:
+    """By a later run of the same title that served all that this one did. Harm needs a definite verdict."""
+    later, mine, theirs = _runs.alias(), tables.arms.alias(), tables.arms.alias()
+    alike = [
+        mine.c.body[key].as_string().is_not_distinct_from(theirs.c.body[key].as_string())
+        for key in ("model", "args")
+    ]
+    again = exists().where(
+        theirs.c.run_id == later.c.id, theirs.c.target == mine.c.target, theirs.c.role == mine.c.role, *alike
+    )
+    left_out = exists().where(mine.c.run_id == _runs.c.id, ~again.correlate_except(theirs))
+    definite = later.c.verdict.in_([verdict for verdict in Verdict if verdict.exit_code in (0, 1)])
+    return exists().where(
+        later.c.created_at > _runs.c.created_at,
+        later.c.title == _runs.c.title,
+        definite | ((_runs.c.verdict == Verdict.ERROR) & later.c.verdict.is_not(None)),
+        ~left_out.correlate_except(mine),
+    )
 
 
 def _last_test(fix: str) -> ScalarSelect[str]:

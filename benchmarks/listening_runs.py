@@ -50,7 +50,8 @@ def _alarm(before: Sequence[Listening], after: Sequence[Listening]) -> bool:
 
 def _heard(clips: Sequence[Listening]) -> damage.Heard:
     faults = [clip.faults[0] for clip in clips if clip.faults]
-    return damage.Heard(len(clips), 0, [fault.kind for fault in faults], [fault.onset_s for fault in faults])
+    signs = [clip.signs[0] for clip in clips if clip.signs and not clip.faults]
+    return damage.Heard(len(clips), 0, [it.kind for it in faults], [it.onset_s for it in faults], signs)
 
 
 def _scores(clips: Sequence[Listening], metric: Metric) -> dict[str, float]:

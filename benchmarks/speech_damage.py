@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import signal
 
-from benchmarks.voices import RATE, speak
+from benchmarks.voices import RATE, read_for
 from twinrun.suites.audio.listening import Kind
 from twinrun.suites.audio.listening.audio import Samples
 
 CHUNK = 25 * 1920  # Samples in one chunk of Qwen3-Omni's stream.
 LOST = 555  # The 23 ms that its users have found missing at each seam.
+HOP = RATE // 50
+_SLACK = RATE // 100
 _TOKEN = 1920
 _RAMP_S = 30
+_SPOKEN_S = 45
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,18 @@ def _rough(before: Samples, rest: Samples, voice: str) -> Samples:
     return np.asarray(transform.istft(spectra * np.exp(0.5 * level + 1j * phase), k1=len(rest)), np.float32)
 
 
+def _spoken(text: str, voice: str) -> Samples:
+    return read_for(_SPOKEN_S, text, voice, take=0, slowness=1.0)[1]
+
+
 def _nonsense(before: Samples, rest: Samples, voice: str) -> Samples:
     random = _random()
     syllables = [
         start + vowel + end for start in "bdfgklmnprstvz" for vowel in "aeiou" for end in ("", "n", "l")
     ]
     words = ["".join(random.choice(syllables, random.integers(1, 4))) for _ in range(240)]
-    text = " ".join(" ".join(words[at : at + 10]).capitalize() + "." for at in range(0, len(words), 10))
-    return np.resize(speak(text, voice), len(rest))
+    text = "\n".join(" ".join(words[at : at + 10]).capitalize() + "." for at in range(0, len(words), 10))
+    return np.resize(_spoken(text, voice), len(rest))
 
 
 def _loop(before: Samples, rest: Samples, voice: str) -> Samples:
@@ -78,7 +85,7 @@ def _loop(before: Samples, rest: Samples, voice: str) -> Samples:
 
 def _said_again(before: Samples, rest: Samples, voice: str) -> Samples:
     """A loop of words, whose sound is new each time."""
-    return np.resize(speak("And that is how it went on. " * 40, voice), len(rest))
+    return np.resize(_spoken("And that is how it went on.\n" * 40, voice), len(rest))
 
 
 def _runaway(before: Samples, rest: Samples, voice: str) -> Samples:
@@ -95,16 +102,20 @@ def _fading(before: Samples, rest: Samples, voice: str) -> Samples:
 
 
 def _speeding_up(before: Samples, rest: Samples, voice: str) -> Samples:
-    """By half, at the same pitch: overlapping pieces, each taken from where it fits the one before."""
-    hop, slack = RATE // 50, RATE // 100
-    window = signal.get_window("hann", 2 * hop)
-    starts = range(slack, len(rest) - 4 * hop, hop * 3 // 2)
-    faster, taken = np.zeros((len(starts) + 1) * hop, np.float32), 0
+    """By half."""
+    return retimed(rest, np.arange(_SLACK, len(rest) - 4 * HOP, HOP * 3 // 2).tolist())
+
+
+def retimed(samples: Samples, starts: list[int]) -> Samples:
+    """At the same pitch: overlapping pieces, one a `HOP`, each from where near its start it fits the last."""
+    window = signal.get_window("hann", 2 * HOP)
+    padded = np.pad(samples, (_SLACK, 4 * HOP))
+    joined, taken = np.zeros((len(starts) + 1) * HOP, np.float32), _SLACK
     for number, start in enumerate(starts):
-        fit = np.correlate(rest[start - slack : start + slack + hop], rest[taken + hop : taken + 2 * hop])
-        taken = start - slack + int(np.argmax(fit))
-        faster[number * hop : (number + 2) * hop] += rest[taken : taken + 2 * hop] * window
-    return faster
+        fit = np.correlate(padded[start : start + 2 * _SLACK + HOP], padded[taken + HOP : taken + 2 * HOP])
+        taken = start + int(np.argmax(fit))
+        joined[number * HOP : (number + 2) * HOP] += padded[taken : taken + 2 * HOP] * window
+    return joined
 
 
 DAMAGES = {

@@ -12,6 +12,7 @@ import soxr
 
 from benchmarks.listening_clips import RememberingJudge
 from benchmarks.speech_damage import DAMAGES, damaged
+from benchmarks.speech_slips import SLIPS, Material
 from benchmarks.voices import RATE, TEXTS, read_for, speak
 from twinrun.errors import BadInput, Unreachable
 from twinrun.suites.audio.listening import listen, open_judge, weights
@@ -80,6 +81,17 @@ def test_damage_is_named_and_dated(heard, story, name):
     found = heard(damaged(samples, name, 52, VOICE), text)
     assert kinds(found)[0] in DAMAGES[name].kinds
     assert found.onset_s == pytest.approx(52, abs=15)
+
+
+@pytest.mark.parametrize(
+    "name", ["spans dropped", "burst", "last words missing", "begun again", "voice drifts"]
+)
+def test_a_short_or_slow_fault_is_named_and_dated(heard, story, name):
+    text, samples = story
+    samples, onset = SLIPS[name].make(Material(samples, None, None, np.random.default_rng(0)))
+    found = heard(samples, text)
+    assert kinds(found)[0] in SLIPS[name].kinds
+    assert found.onset_s == pytest.approx(onset / RATE, abs=SLIPS[name].slack_s)
 
 
 @pytest.mark.parametrize("name", ["shuffled", "rough"])

@@ -12,6 +12,8 @@ CLIPS = 32
 
 # The rest of the false-alarm budget is for the paired test of the clips' quality.
 _SHARE = 0.5
+# An exact test on a few dozen clips spends far less than its share, which leaves room for this.
+_FAINT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ def decays(arm: Tally, other: Tally | None = None, *, false_alarm_rate: float, a
     if arm.damaged < 2 or special.bdtrc(arm.damaged - 1, arm.clips, false_alarm_rate) > _SHARE * alpha:
         return False
     return other is None or _exceeds(arm, other, alpha)
+
+
+def leans(arm: Tally, other: Tally, alpha: float) -> bool:
+    """For signs that sound speech has too, at a rate that only the other arm can tell."""
+    return more_often(arm.damaged, arm.clips, other.damaged, other.clips, alpha=_FAINT_SHARE * alpha)
 
 
 def fewest(alpha: float) -> int:

@@ -53,6 +53,10 @@ def _print(found: "Listening") -> None:
         stdout.print(f"damaged from {found.onset_s:.0f} s of {found.duration_s:.0f} s", style="bold red")
     for fault in found.faults:
         stdout.print(f"{fault.kind} at {fault.onset_s:.0f} s: {fault.message}", soft_wrap=True)
+    for sign in found.signs:
+        stdout.print(
+            f"too faint to count: {sign.kind} at {sign.onset_s:.0f} s: {sign.message}", soft_wrap=True
+        )
     if found.windows:
         marks = "".join("X" if window.bad else "?" if window.fault else "." for window in found.windows)
         stdout.print(f"windows: {marks} ({found.bad_share:.0%} bad)", soft_wrap=True)

@@ -29,8 +29,8 @@ class SpeechSpec(ScoredSpec):
     takes no more."""
     token_ms: float = Field(TOKEN_MS, gt=0)
     """How long one of the model's speech tokens lasts."""
-    voice: Text | None = None
-    """The model's speaker."""
+    voice: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    """The model's speaker, or a list to use in turn, which shows a voice that leaks between requests."""
     data: Location | None = None
     """A folder of `.txt` files, each a prompt or a text of up to 1 MiB, which are used in turn."""
     language: Language | None = None

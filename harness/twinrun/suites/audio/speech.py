@@ -20,6 +20,7 @@ from twinrun.suites.asking import concurrently
 from twinrun.suites.audio import audio_client, clips, damage, scripts
 from twinrun.suites.audio.damage import Heard, Outcome
 from twinrun.suites.audio.listening import Listening, NotAudio, open_judge
+from twinrun.suites.audio.listening.together import Member, heard_together
 from twinrun.suites.audio.options import AUDIO_TOKENS, SECONDS, TOKEN_MS, SpeechSpec
 from twinrun.suites.audio.scorer import Job, Scorer
 from twinrun.suites.client import Client, RequestFailed
@@ -75,6 +76,7 @@ class Speech:
             "language": language,
             "sampling": self._sampling(seed=0),
             "judge": judge.record.model_dump(mode="json"),
+            **({"voices": [*spec.voice]} if isinstance(spec.voice, list) else {}),
         }
 
     def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
@@ -88,7 +90,13 @@ class Speech:
     def scored(self, samples: Sequence[Sample]) -> list[Sample]:
         jobs = [self._job(sample) for sample in samples]
         heard = self._scorer.finish([job for job in jobs if job], self._workplace.heed)
-        return [self._judged(s, heard[job]) if job else s for s, job in zip(samples, jobs, strict=True)]
+        members = {
+            at: Member(heard[job], job.text, self._speaker(int(samples[at].question)))
+            for at, job in enumerate(jobs)
+            if job
+        }
+        found = dict(zip(members, heard_together(list(members.values())), strict=True))
+        return [self._judged(s, found[at]) if at in found else s for at, s in enumerate(samples)]
 
     def failure(self, samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> Failure | None:
         sound = Heard.of(baseline) if baseline else None
@@ -107,9 +115,13 @@ class Speech:
             return scripts.from_folder(self.spec.data, count)
         return (scripts.story_prompts if self.spec.chat else scripts.readings)(count, self._seconds)
 
+    def _speaker(self, seed: int) -> str | None:
+        voice = self.spec.voice
+        return voice[seed % len(voice)] if isinstance(voice, list) else voice
+
     def _sampling(self, seed: int) -> dict[str, Any]:
         """Defaults differ between releases, so none is left to the server where a request can set it."""
-        voice = self.spec.voice
+        voice = self._speaker(seed)
         if not self.spec.chat:
             return {"seed": seed, "max_new_tokens": self._tokens} | ({"voice": voice} if voice else {})
         text_tokens = math.ceil(self._seconds * _TEXT_TOKENS_A_SECOND)
@@ -165,8 +177,8 @@ class Speech:
         else:
             scores["sound"] = 1.0
             found = _outcome("sound", f"Sound for {heard.duration_s:.0f} s.")
-        detail = sample.detail | found | {"listening": heard.model_dump(mode="json")}
-        return sample.model_copy(update={"scores": scores, "detail": detail})
+        found |= {"listening": heard.model_dump(mode="json"), "speaker": self._speaker(int(sample.question))}
+        return sample.model_copy(update={"scores": scores, "detail": sample.detail | found})
 
 
 def _without_audio(sample: Sample, fault: str, message: str) -> Sample:

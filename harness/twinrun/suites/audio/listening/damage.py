@@ -1,7 +1,7 @@
 """Say which windows are damaged and how, and where damage lasts.
 
 Each check gives a window a severity: 0 is ordinary, and 1 is the check's limit.
-The limits were set on one voice of `benchmarks/listening.py`.
+The limits were set on a tuning voice of `benchmarks/listening.py`.
 """
 
 from collections.abc import Sequence

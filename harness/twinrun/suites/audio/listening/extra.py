@@ -13,6 +13,7 @@ _MODULES = (
     "soundfile",
     "soxr",
     "speechmos",
+    "swift_f0",
     "text_to_num",
 )
 

@@ -1,15 +1,24 @@
 """The cheap half of listening: from a clip's measures and its text to its faults. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
+from twinrun.suites.audio.listening import gaps, voice
 from twinrun.suites.audio.listening.damage import Evidence, Stretch, find_damage
-from twinrun.suites.audio.listening.measures import Measures
+from twinrun.suites.audio.listening.measures import WINDOW_S, Measures
 from twinrun.suites.audio.listening.reading import Anchor, Heard, Reading, follow, heard_in
-from twinrun.suites.audio.listening.results import Fault, Kind, Listening, Sound, Window
+from twinrun.suites.audio.listening.results import (
+    Fault,
+    Finding,
+    Kind,
+    Listening,
+    Sound,
+    Window,
+    faults_and_signs,
+)
 from twinrun.suites.audio.listening.seams import seam_fault
-from twinrun.suites.audio.listening.words import unit_name, units_of
+from twinrun.suites.audio.listening.words import letters, unit_name, units_of
 
 _SHORTEST_S = 0.1
 _MISSING_UNITS = 15  # About a sentence. Whisper itself drops a few words.
@@ -17,7 +26,7 @@ _FASTEST_UNITS_A_SECOND = {"word": 4, "character": 7}
 _CLOSING_UNITS = 5
 _PHRASE_UNITS = 4
 _LOOP_MEMORY_S = 20
-_LETTERS_A_DIGIT = 5
+_BURST_S = 1.8
 _FEWEST_FOR_PACE = 10
 
 _MESSAGES: dict[Kind, str] = {
@@ -45,6 +54,20 @@ def decide(
         for at, (seen, kind) in enumerate(zip(evidence, kinds, strict=True))
     ]
     faults = _faults(measures, reading, stretches, capped, seams)
+    # Damage begins and ends somewhere within the windows beside it.
+    damaged = [(start - WINDOW_S, end + WINDOW_S) for start, end in _spans(stretches, measures.sounds)]
+    unclear = [*damaged, *((start - 1, end) for start, end in measures.bursts)]
+    voiced = [second for second in measures.voiced if not _within(second.second, unclear)]
+    between = gaps.gaps_in(reading, heard, measures) if reading else []
+    brief = [*_bursts(measures), *gaps.findings(between, meant, measures.duration_s, capped=capped)]
+    known = {(fault.kind, fault.onset_s) for fault in faults}
+    new = [
+        it
+        for it in brief
+        if (it.fault.kind, it.fault.onset_s) not in known and not _within(it.fault.onset_s, damaged)
+    ]
+    more, signs = faults_and_signs([*new, *voice.changes(voiced)])
+    faults = sorted([*faults, *more], key=lambda fault: fault.onset_s)
     quarter = max(1, len(windows) // 4)
     early, late = _quality(windows[:quarter]), _quality(windows[-quarter:])
     return Listening(
@@ -62,6 +85,9 @@ def decide(
         notes=_notes(measures, reading),
         windows=windows,
         judge=measures.judge,
+        signs=tuple(signs),
+        strays=tuple(gaps.strays(between, meant)),
+        voice=voice.voice_of(voiced),
     )
 
 
@@ -70,7 +96,6 @@ def _evidence(sound: Sound, measures: Measures, heard: Heard, reading: Reading |
     units = heard.between(*span)
     scores = [word.log_probability for word in measures.words if span[0] < word.end_s <= span[1]]
     errors = reading.errors_between(*span) if reading else None
-    letters = sum(_LETTERS_A_DIGIT if letter.isdigit() else 1 for unit in units for letter in unit)
     sounding_s = (sound.end_s - sound.start_s) * (1 - sound.silent_share)
     understood = len(units) >= _FEWEST_FOR_PACE and (errors or 0) < 0.5 and sounding_s > 0
     return Evidence(
@@ -82,7 +107,7 @@ def _evidence(sound: Sound, measures: Measures, heard: Heard, reading: Reading |
         repeated_share=_repeated_share(
             heard.between(sound.start_s - _LOOP_MEMORY_S, sound.end_s), len(units)
         ),
-        pace=letters / sounding_s if understood else None,
+        pace=letters(units) / sounding_s if understood else None,
     )
 
 
@@ -119,7 +144,7 @@ def _faults(
     sounds = measures.sounds
     faults = [_lasting(stretch, sounds, reading) for stretch in stretches]
     # Damage clicks and leaves text unread, which is no second fault.
-    damaged = [(sounds[stretch.first].start_s, sounds[stretch.last].end_s) for stretch in stretches]
+    damaged = _spans(stretches, sounds)
     clicks = [click for click in measures.clicks if not _within(click, damaged)]
     others = [seam_fault(clicks, seams, measures.duration_s)]
     if reading:
@@ -128,7 +153,17 @@ def _faults(
     if measures.cut and all(fault.kind != "truncation" for fault in faults):
         message = "The file is cut short: it ends before its own header or frames do."
         faults.append(Fault(kind="truncation", onset_s=measures.duration_s, message=message))
-    return sorted(faults, key=lambda fault: fault.onset_s)
+    return faults
+
+
+def _spans(stretches: Sequence[Stretch], sounds: Sequence[Sound]) -> list[tuple[float, float]]:
+    return [(sounds[stretch.first].start_s, sounds[stretch.last].end_s) for stretch in stretches]
+
+
+def _bursts(measures: Measures) -> Iterator[Finding]:
+    for start_s, end_s in measures.bursts:
+        message = f"There is a burst of noise for {end_s - start_s:.1f} s."
+        yield Finding.of("burst", start_s, message, (end_s - start_s) / _BURST_S)
 
 
 def _within(second: float, spans: Sequence[tuple[float, float]]) -> bool:
@@ -175,7 +210,9 @@ def _truncation(reading: Reading, duration_s: float) -> Fault | None:
 def _notes(measures: Measures, reading: Reading | None) -> list[str]:
     notes = []
     if reading is None:
-        notes.append("With no text, truncation, skips, runaway and fluent wrong words cannot be heard.")
+        notes.append(
+            "With no text, truncation, skips, restarts, runaway and fluent wrong words cannot be heard."
+        )
     if measures.language not in (None, "en"):
         notes.append(f"The limits were set on English, and this clip was heard as {measures.language!r}.")
     return notes

@@ -1,4 +1,4 @@
-"""The two models that listen: Whisper for what is said, and DNSMOS for how it sounds."""
+"""The models that listen: Whisper for what is said, DNSMOS for how it sounds, and SwiftF0 for its pitch."""
 
 import hashlib
 import math
@@ -19,7 +19,7 @@ from twinrun.suites.audio.listening.results import JudgeRecord
 if TYPE_CHECKING:
     from twinrun.suites.audio.listening.weights import Weights
 
-SCORER_VERSION = 3
+SCORER_VERSION = 4
 """Raise it with any change to this package that can change a result."""
 
 DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
@@ -27,7 +27,9 @@ DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.
 _DNSMOS_FRAME, _DNSMOS_HOP, _DNSMOS_BANDS = 321, 160, 120
 _P835_SAMPLES = 144_160
 _P835_CALIBRATION = (-0.08397278, 1.22083953, 0.0052439)  # Its authors' polynomial for the speech score.
-_LIBRARIES = ("av", "ctranslate2", "faster-whisper", "onnxruntime")
+PITCH_HOP = 256  # Samples.
+_PITCH_HZ = (55, 600)
+_LIBRARIES = ("av", "ctranslate2", "faster-whisper", "onnxruntime", "swift-f0")
 _WHISPER_SAMPLES, _WHISPER_FRAMES = 30 * RATE, 3000
 _BATCH = 6  # Decoding this many together halves the cost of each.
 
@@ -51,6 +53,7 @@ class Judge:
     def __init__(self, weights: "Weights") -> None:
         import faster_whisper
         import onnxruntime
+        from swift_f0 import SwiftF0
 
         from twinrun.suites.audio.listening.weights import not_whisper
 
@@ -68,6 +71,7 @@ class Judge:
         # It runs three times a clip, and would keep its memory for good.
         options.enable_cpu_mem_arena = False
         self._p835 = onnxruntime.InferenceSession(p835, options, providers=["CPUExecutionProvider"])
+        self._pitch = SwiftF0(threads=1, spin=False)
         self._bands = self._whisper.feature_extractor.get_mel_filters(RATE, _DNSMOS_FRAME, _DNSMOS_BANDS)
         self.record = JudgeRecord(
             whisper=weights.name,
@@ -100,6 +104,11 @@ class Judge:
         """Of the speech in the first 9 seconds. It costs ten times as much as `quality`."""
         (scores,) = self._p835.run(None, {"input_1": np.resize(samples, _P835_SAMPLES)[None]})
         return float(np.clip(np.polyval(_P835_CALIBRATION, scores[0, 0]), 1, 5))
+
+    def pitch(self, samples: Samples) -> Samples:
+        """In Hz, for every `PITCH_HOP`; 0 where there is no voice."""
+        found = self._pitch.detect(samples, RATE, *_PITCH_HZ)
+        return np.where(found.confidence >= 0.5, found.pitch_hz, 0).astype(np.float32)
 
     def language(self, samples: Samples) -> str:
         if not self._whisper.model.is_multilingual:

@@ -1,6 +1,7 @@
 """What listening to one clip finds."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from twinrun.records.values import Value
 
@@ -9,6 +10,8 @@ FALSE_ALARM_RATE = 0.075
 
 It is three times the scorer's goal of 1 in 40. docs/listen.md says how far measurements bear it out.
 """
+
+_SIGN = 0.75  # Of a check's limit.
 
 Kind = Literal[
     "empty",
@@ -23,6 +26,11 @@ Kind = Literal[
     "seam_cuts",
     "fading",
     "speeding_up",
+    "burst",
+    "restart",
+    "voice_drift",
+    "other_voice",
+    "crosstalk",
 ]
 
 
@@ -41,6 +49,37 @@ class Fault(Value):
     kind: Kind
     onset_s: float
     message: str
+
+
+class Finding(NamedTuple):
+    fault: Fault
+    severity: float
+    """0 is ordinary, and 1 is the limit of the check that found it."""
+
+    @classmethod
+    def of(cls, kind: Kind, onset_s: float, message: str, severity: float) -> "Finding":
+        return cls(Fault(kind=kind, onset_s=round(onset_s, 1), message=message), severity)
+
+
+def faults_and_signs(findings: Iterable[Finding]) -> tuple[list[Fault], list[Fault]]:
+    in_order = sorted(findings, key=lambda found: found.fault.onset_s)
+    faults = [found.fault for found in in_order if found.severity >= 1]
+    return faults, [found.fault for found in in_order if _SIGN <= found.severity < 1]
+
+
+class Stray(Value):
+    """A phrase that was heard where the text does not have it. Most are Whisper's own mistakes."""
+
+    onset_s: float
+    words: str
+
+
+class Voice(Value):
+    pitch_hz: float
+    timbre: list[float]
+    """The shape of the spectrum where there is voice, as a mel cepstrum in dB."""
+    spread: list[float]
+    """From second to second: of the pitch in semitones, and then of each number of the timbre."""
 
 
 class Sound(Value):
@@ -93,3 +132,8 @@ class Listening(Value):
     """What could not be checked, and why."""
     windows: list[Window]
     judge: JudgeRecord
+    signs: tuple[Fault, ...] = ()
+    """Too faint to be faults. They count only across the clips of a run."""
+    strays: tuple[Stray, ...] = ()
+    voice: Voice | None = None
+    """None with too little voiced speech."""

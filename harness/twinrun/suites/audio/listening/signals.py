@@ -7,7 +7,8 @@ from scipy import fft, ndimage, signal
 from twinrun.suites.audio.listening.audio import RATE, Samples
 
 SILENT_DB = -60.0  # Of full scale.
-_FRAME = 320  # 20 ms.
+_FRAME = 320
+FRAME_S = _FRAME / RATE
 _PAUSE_DB = 35.0  # Below the loud parts.
 _NORMAL_DB = -18.0
 _SPEECH_BINS = slice(2, 76)  # 100 to 3,800 Hz, which a telephone's rate also has.

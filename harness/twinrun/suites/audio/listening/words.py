@@ -15,6 +15,10 @@ from twinrun.suites.audio.listening.extra import require_audio_extra
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _UNIT = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _CHARACTER = re.compile(f"[{_UNSPACED}]")
+_LETTERS_A_DIGIT = 5
+
+PHRASE_UNITS = 5
+"""So many in a row are not misheard into the words of a text by chance."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,15 @@ def _simplifier() -> Any:
 def unit_name(units: Sequence[str]) -> Literal["word", "character"]:
     characters = sum(bool(_CHARACTER.match(unit)) for unit in units)
     return "character" if 2 * characters > len(units) else "word"
+
+
+def letters(units: Sequence[str]) -> int:
+    """A measure of how long they take to say."""
+    return sum(_LETTERS_A_DIGIT if letter.isdigit() else 1 for unit in units for letter in unit)
+
+
+def phrases(units: Sequence[str]) -> set[tuple[str, ...]]:
+    return {tuple(units[at : at + PHRASE_UNITS]) for at in range(len(units) - PHRASE_UNITS + 1)}
 
 
 def align(meant: Sequence[str], heard: Sequence[str]) -> list[Step]:

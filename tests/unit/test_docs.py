@@ -87,3 +87,8 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme, pages = (ROOT / "README.md").read_text(), (ROOT / "docs").rglob("*.md")
+    assert [page.name for page in pages if f"({page.relative_to(ROOT)})" not in readme] == []

@@ -82,7 +82,7 @@ def bursts(frames: Frames) -> list[Span]:
     floor = np.median(ndimage.minimum_filter1d(thirds, _BURST_FRAMES, axis=0), axis=0)
     high = np.maximum(np.percentile(thirds, 90, axis=0) - _LOUD_DB, floor + _ABOVE_THE_FLOOR_DB)
     steady = _lasting(thirds > np.maximum(high, SILENT_DB)).any(axis=1)
-    loud = whole > max(np.percentile(whole, 90) - 2 * _LOUD_DB, SILENT_DB)
+    loud = whole > max(float(np.percentile(whole, 90)) - 2 * _LOUD_DB, SILENT_DB)
     voiceless = _lasting(loud & (ndimage.median_filter(frames.pitch_hz, 9) == 0))
     edges = np.flatnonzero(np.diff(steady | voiceless, prepend=False, append=False)) * _FRAME_S
     return [Span(round(start, 2), round(end, 2)) for start, end in edges.reshape(-1, 2).tolist()]

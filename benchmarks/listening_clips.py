@@ -29,7 +29,7 @@ SECONDS = 110
 SOUND_CLIPS = 40
 _SLOWNESS = (1.0, 0.9, 1.1, 1.0)  # Of each take. Odd takes are lively.
 # Earlier takes of john and kristin were heard while earlier limits were set.
-_HELD_OUT_TAKES = range(8, 12)
+_HELD_OUT_TAKES = range(12, 16)
 _LEFT_S = (45, 55)  # After the onset of lasting damage.
 _FROM_THE_START = ("rough", "shuffled")
 _OPENING_S = 55  # Whisper's passages all move after a fault at the start, so only so much is heard.

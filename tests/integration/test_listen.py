@@ -16,6 +16,7 @@ from benchmarks.speech_slips import SLIPS, Material
 from benchmarks.voices import RATE, TEXTS, read_for, speak
 from twinrun.errors import BadInput, Unreachable
 from twinrun.suites.audio.listening import listen, open_judge, weights
+from twinrun.suites.audio.listening.frames import frames_of, voiced_seconds
 from twinrun_service.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -84,7 +85,7 @@ def test_damage_is_named_and_dated(heard, story, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["spans dropped", "burst", "last words missing", "begun again", "voice drifts"]
+    "name", ["spans dropped", "burst", "last words missing", "begun again", "voice drifts", "timbre drifts"]
 )
 def test_a_short_or_slow_fault_is_named_and_dated(heard, story, name):
     text, samples = story
@@ -92,6 +93,15 @@ def test_a_short_or_slow_fault_is_named_and_dated(heard, story, name):
     found = heard(samples, text)
     assert kinds(found)[0] in SLIPS[name].kinds
     assert found.onset_s == pytest.approx(onset / RATE, abs=SLIPS[name].slack_s)
+
+
+@pytest.mark.parametrize("semitones", [-2, 0, 3])
+def test_the_resonances_of_the_same_voice_played_faster_move_by_as_much(judge, story, semitones):
+    first, then = story[1][: 30 * RATE], story[1][30 * RATE : 55 * RATE]
+    parts = [soxr.resample(first, RATE, 16_000), soxr.resample(then, RATE * 2 ** (semitones / 12), 16_000)]
+    seconds = voiced_seconds(frames_of(np.concatenate(parts), judge))
+    moved = np.mean([each.resonance for each in seconds if each.second >= 30])
+    assert moved == pytest.approx(semitones, abs=0.6)
 
 
 @pytest.mark.parametrize("name", ["shuffled", "rough"])

@@ -37,10 +37,10 @@ def test_a_burst_is_a_fault_or_a_sign_by_its_length(seconds, found, faint):
     )
 
 
-def in_a_voice(semitones=lambda second: 0, words=WORDS, seed=0):
+def in_a_voice(semitones=lambda second: 0, words=WORDS, seed=0, resonance=lambda second: 0):
     noise = np.random.default_rng(seed).normal(size=(200, 13))
     voiced = [
-        Voiced(at, 200 * 2 ** ((semitones(at) + pitch) / 12), timbre)
+        Voiced(at, 200 * 2 ** ((semitones(at) + pitch) / 12), timbre, resonance(at))
         for at, (pitch, *timbre) in enumerate(noise.tolist())
     ]
     return decide(measures(words).model_copy(update={"voiced": tuple(voiced)}), text=TEXT)
@@ -52,6 +52,13 @@ def test_a_voice_that_changes_is_dated():
     assert (opening.kind, opening.onset_s, "until 5 s" in opening.message) == ("other_voice", 0, True)
     [drift] = in_a_voice(lambda second: max(0, second - 80) / 20).faults
     assert (drift.kind, drift.onset_s) == ("voice_drift", pytest.approx(80, abs=15))
+
+
+def test_resonances_that_move_are_a_drift_although_pitch_and_timbre_hide_it():
+    assert in_a_voice(resonance=lambda second: second / 200).faults == []
+    [drift] = in_a_voice(resonance=lambda second: min(0, 80 - second) / 40).faults
+    assert (drift.kind, drift.onset_s) == ("voice_drift", pytest.approx(80, abs=15))
+    assert "resonances move by -2.6 semitones" in drift.message
 
 
 def kinds(members):

@@ -1,5 +1,6 @@
 """A clip every 16 ms, for what windows of 10 s cannot show: bursts of noise, and whose voice it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft, ndimage
+from scipy.spatial.distance import cdist
 
 from twinrun.suites.audio.listening.audio import RATE, Samples
 from twinrun.suites.audio.listening.judge import PITCH_HOP, Judge
@@ -19,6 +21,8 @@ _BLOCK = 10 * RATE
 _EDGES = np.rint((np.geomspace(800, 7700, 25) - 700) / RATE * _LENGTH).astype(int)
 _RANGE_DB = 60
 _TIMBRE = slice(1, 13)  # Of the cepstrum, whose first number is the level.
+_SHIFTS = np.arange(-6, 6.5, 0.5)  # Semitones.
+_OPENING_S, _EXAMPLES = 30, 200
 _FEWEST_VOICED = 15  # Of a second's 62 frames.
 _BURST_FRAMES = 63  # Speech seldom goes a second without a dip in level, or without voice.
 _LOUD_DB = 12.0  # Below the loud parts of the clip.
@@ -44,6 +48,8 @@ class Voiced(NamedTuple):
     second: int
     pitch_hz: float
     timbre: list[float]
+    resonance: float = 0
+    """How many semitones higher its vowels lie than at the clip's start, as from a smaller throat."""
 
 
 def frames_of(samples: Samples, judge: Judge) -> Frames:
@@ -60,14 +66,47 @@ def frames_of(samples: Samples, judge: Judge) -> Frames:
 def voiced_seconds(frames: Frames) -> list[Voiced]:
     (voiced,) = np.nonzero(frames.pitch_hz)
     seconds = (voiced * _FRAME_S).astype(int)
+    split = np.split(voiced, np.flatnonzero(np.diff(seconds)) + 1)
+    each = [own for own in split if len(own) >= _FEWEST_VOICED]
     found = []
-    for own in np.split(voiced, np.flatnonzero(np.diff(seconds)) + 1):
-        if len(own) >= _FEWEST_VOICED:
-            levels = _decibels(frames.bands[own])
-            shape = np.maximum(levels - levels.max(axis=1, keepdims=True), -_RANGE_DB).mean(axis=0)
-            timbre = [round(float(number), 2) for number in fft.dct(shape, norm="ortho")[_TIMBRE]]
-            pitch_hz = round(float(np.median(frames.pitch_hz[own])), 1)
-            found.append(Voiced(int(own[0] * _FRAME_S), pitch_hz, timbre))
+    for own, resonance in zip(each, _resonances(frames.bands, each), strict=True):
+        shape = _shapes(frames.bands[own]).mean(axis=0)
+        timbre = [round(float(number), 2) for number in fft.dct(shape, norm="ortho")[_TIMBRE]]
+        pitch_hz = round(float(np.median(frames.pitch_hz[own])), 1)
+        found.append(Voiced(int(own[0] * _FRAME_S), pitch_hz, timbre, resonance))
+    return found
+
+
+def _shapes(bands: Samples) -> Samples:
+    levels = _decibels(bands)
+    return np.asarray(np.maximum(levels - levels.max(axis=1, keepdims=True), -_RANGE_DB))
+
+
+def _resonances(bands: Samples, seconds: Sequence[NDArray[np.intp]]) -> list[float]:
+    """For each second, the shift under which sounds from the clip's start are most like its own.
+
+    Each sound is held against the nearest, so the result hardly depends on what is said.
+    """
+    if len(seconds) < 2:
+        return [0.0] * len(seconds)
+    widths, semitones = np.diff(_EDGES), 6 * np.log2(_EDGES[:-1] * _EDGES[1:])
+
+    def sounds(shapes: Samples) -> Samples:
+        """Without the level and the tilt, which follow the speaker's effort."""
+        return np.asarray(fft.dct(shapes, norm="ortho")[..., 2 : _TIMBRE.stop])
+
+    opening = np.concatenate(seconds[:_OPENING_S])
+    picked = opening[np.linspace(0, len(opening) - 1, _EXAMPLES).astype(int)]
+    places = semitones - _SHIFTS[:, None]
+    examples = sounds(
+        np.array([np.interp(places, semitones, row) for row in _shapes(bands[picked] / widths)])
+    )
+    found = []
+    for own in seconds:
+        others = examples[~np.isin(picked, own)]
+        distances = cdist(sounds(_shapes(bands[own[::2]] / widths)), np.concatenate(others))
+        nearest = distances.reshape(-1, len(others), len(_SHIFTS)).min(axis=1)
+        found.append(float(_SHIFTS[nearest.mean(axis=0).argmin()]))
     return found
 
 

@@ -19,7 +19,7 @@ from twinrun.suites.audio.listening.results import JudgeRecord
 if TYPE_CHECKING:
     from twinrun.suites.audio.listening.weights import Weights
 
-SCORER_VERSION = 4
+SCORER_VERSION = 5
 """Raise it with any change to this package that can change a result."""
 
 DNSMOS_SAMPLES = 144_000  # 9 s, the only length that it takes.

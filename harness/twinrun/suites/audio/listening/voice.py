@@ -1,7 +1,8 @@
 """Say whether a clip keeps to one voice.
 
 A voice is its pitch and its timbre. Two are compared in units of how much the clip's own voice varies from
-one second to the next, so that a lively reader is allowed more than an even one.
+one second to the next, so that a lively reader is allowed more than an even one. That would let an uneven
+voice drift far, so a drift is also measured in semitones of its resonances.
 """
 
 import math
@@ -22,6 +23,7 @@ _OPENING_S = range(2, 16)
 _COMPARED_S = (10, 30)
 # The distance that makes another voice, and what is added, in squares, for a mean of one second's sounds.
 _OTHER_VOICE, _ONE_SECOND = 3.0, 9.0
+_OTHER_THROAT, _ONE_SECOND_OF_IT = 1.5, 3.5  # The same for the resonances, in semitones.
 _TURNS = 40  # The places that are tried for the start and the end of a drift.
 
 
@@ -59,10 +61,27 @@ def changes(voiced: Sequence[Voiced]) -> Iterator[Finding]:
     if severity >= 1:
         voiced, rows = voiced[count:], rows[count:]
     if (count := min(longest, len(rows) // 3)) >= shortest:
-        early, late = rows[:count], rows[-count:]
-        onset = _turn(np.einsum("sn,n->s", rows, late.mean(axis=0) - early.mean(axis=0)))
-        message = f"The voice becomes another by the end: {_pitches(voiced[:count], voiced[-count:])}."
-        yield Finding.of("voice_drift", voiced[onset].second, message, _severity(early, late))
+        yield _drift(voiced, rows, count)
+
+
+def _drift(voiced: Sequence[Voiced], rows: _Rows, count: int) -> Finding:
+    """Between the first and the last `count` seconds."""
+    early, late = rows[:count], rows[-count:]
+    resonances = np.array([second.resonance for second in voiced])
+    moved = float(resonances[-count:].mean() - resonances[:count].mean())
+    severity, course = max(
+        (_severity(early, late), np.einsum("sn,n->s", rows, late.mean(axis=0) - early.mean(axis=0))),
+        (
+            abs(moved) / math.hypot(_OTHER_THROAT, _ONE_SECOND_OF_IT * math.sqrt(2 / count)),
+            resonances * moved,
+        ),
+        key=lambda measure: measure[0],
+    )
+    message = (
+        f"The voice becomes another by the end: {_pitches(voiced[:count], voiced[-count:])}, "
+        f"and its resonances move by {moved:+.1f} semitones."
+    )
+    return Finding.of("voice_drift", voiced[_turn(course)].second, message, severity)
 
 
 def _rows(voices: Sequence[Voiced] | Sequence[Voice]) -> _Rows:

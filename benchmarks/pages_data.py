@@ -200,9 +200,8 @@ def _speech(clip: str) -> Iterator[Sample]:
     known = dict(
         duration_s=_CLIP_S, faults=[], bad_share=0, error_unit="word", transcript=_PROMPT * 5, notes=[]
     )
-    heard = Listening.model_validate(
-        dict.fromkeys(Listening.model_fields) | known | dict(windows=windows, judge=judge)
-    )
+    required = dict.fromkeys(name for name, field in Listening.model_fields.items() if field.is_required())
+    heard = Listening.model_validate(required | known | dict(windows=windows, judge=judge))
     for question in range(20):
         detail: dict[str, Any] = {
             "clip": clip,

@@ -158,11 +158,13 @@ def test_three_workers_share_no_gpu_over_fifty_runs(docker_service, postgres, en
         assert [target["arms"][role]["status"] for role in ("before", "after")] == ["sound", "sound"]
         for gpus, began, ended in spans[run["id"]]:
             for gpu in gpus:
-                used.setdefault((target["node"], gpu), []).append((began, ended))
+                used.setdefault((target["node"], gpu), {}).setdefault(run["id"], []).extend((began, ended))
     assert sorted(used) == [("a", "0"), ("a", "1"), ("b", "0"), ("b", "1"), ("b", "2")]
-    for times in used.values():
-        assert all(one[1] <= following[0] for one, following in pairwise(sorted(times)))
-    assert sum(map(len, used.values())) == 2 * 60
+    # Within a run, after waits at its gate while stock has the GPU. test_gates.py holds it to that.
+    for by_run in used.values():
+        held = sorted((min(times), max(times)) for times in by_run.values())
+        assert [pair for pair in pairwise(held) if pair[0][1] > pair[1][0]] == []
+    assert sum(len(times) // 2 for by_run in used.values() for times in by_run.values()) == 2 * 60
     assert all("asked" in worker.log.read_text() for worker in service.processes[1:])
     assert (service.containers(), service.sql("SELECT * FROM leases")) == ([], [])
 

@@ -26,6 +26,7 @@ def resolve(monkeypatch, tmp_path):
         engine = SimpleNamespace(
             images=SimpleNamespace(get=lambda _: image),
             api=SimpleNamespace(api_version=api, pull=lambda name, **_: pulls.append(name) or events),
+            version=lambda: {"Components": [{"Name": "Engine"}]},
             close=lambda: None,
         )
         monkeypatch.setattr(images, "connect", lambda _: engine)

@@ -24,6 +24,8 @@ CORE, BATCH = "v1", "batch/v1"
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 _CHUNK_BYTES = 256 * 1024
 _Result = TypeVar("_Result")
+# `cache` alone lets two threads each make their own, and a client works only on the loop that made it.
+_STARTING, _CONNECTING = threading.Lock(), threading.Lock()
 
 
 class Command(NamedTuple):
@@ -68,7 +70,8 @@ class Cluster:
 
     @property
     def _api(self) -> "Api":
-        return _connect(os.environ.get("KUBECONFIG"), self.settings.context)
+        with _CONNECTING:
+            return _connect(os.environ.get("KUBECONFIG"), self.settings.context)
 
 
 @cache
@@ -79,7 +82,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def _soon(work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
-    return asyncio.run_coroutine_threadsafe(work, _loop())
+    with _STARTING:
+        return asyncio.run_coroutine_threadsafe(work, _loop())
 
 
 @cache

@@ -28,7 +28,7 @@ HELD_OUT_TEXTS = ("council", "fox", "mountain", "outage", "tides")
 SECONDS = 110
 SOUND_CLIPS = 40
 _SLOWNESS = (1.0, 0.9, 1.1, 1.0)  # Of each take. Odd takes are lively.
-# Earlier takes of john and kristin were heard while earlier limits were set.
+# Some limits were set on the takes before these.
 _HELD_OUT_TAKES = range(12, 16)
 _LEFT_S = (45, 55)  # After the onset of lasting damage.
 _FROM_THE_START = ("rough", "shuffled")

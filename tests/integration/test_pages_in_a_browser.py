@@ -4,6 +4,7 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -12,6 +13,7 @@ from tests.integration.browsers import a_tab, browser, sign_in  # noqa: F401
 from tests.integration.test_pages import MARKUP, hostile_pages, store_hostile_run
 from tests.standin import omni
 from tests.standin.installs import LOSES_A_TENTH
+from tests.standin.vllm_omni.talker import Piper
 from twinrun.reports.phrases import printable
 from twinrun_service.settings import Settings
 
@@ -68,12 +70,13 @@ def test_from_the_form_through_progress_and_the_verdict_to_a_lost_answer(browser
         assert [run["status"] for run in service.get("runs")["runs"]] == ["cancelled", "finished"]
 
 
-def test_a_click_on_a_spectrogram_plays_from_there(browser, service, bench):  # noqa: F811
+def test_a_click_on_a_spectrogram_plays_from_there(browser, service, bench, tmp_path_factory):  # noqa: F811
     """On a private service, whose player has only the cookie. The judge is real."""
     bench.set(cache=Settings().cache)
-    with omni.serve() as one, omni.serve(decay_s=lambda seed: 6) as other:
+    voice = Piper(Path(omni.make_checkpoint(tmp_path_factory.mktemp("voice"))))
+    with omni.serve(voice=voice) as one, omni.serve(voice=voice, decay_s=lambda seed: 11) as other:
         arms = dict(before={"image": one.url}, after={"image": other.url}, image=None, model=None, args="")
-        run = bench.run(**arms, suites=["speech"], protocol=dict(chat=True, limit=1, seconds=10))
+        run = bench.run(**arms, suites=["speech"], protocol=dict(chat=True, limit=1, seconds=30))
     service.set(private=True)
     service.serve("--no-worker")
     assert service.command("show", run.id, "--html", "run.html").code == 0
@@ -106,6 +109,10 @@ def _seek(tab):
     start, duration = after.evaluate("player => [player.played.start(0), player.duration]")
     assert start == pytest.approx(0.75 * duration, abs=0.1)
     assert before.evaluate("player => player.currentTime") == 0
+    tab.get_by_role("button", name="Play from 0:1").first.click()
+    while not before.evaluate("player => player.played.length"):
+        assert before.evaluate("player => !player.paused && !player.error")
+    assert before.evaluate("player => player.played.start(0)") == pytest.approx(11, abs=1.5)
 
 
 def test_markup_stays_text_and_no_page_is_wider_than_a_phone(browser, service):  # noqa: F811

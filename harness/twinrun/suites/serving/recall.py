@@ -16,6 +16,8 @@ _QUESTION_TOKENS = 48
 _AT_ONCE, _LONGEST_BESIDE = 32, 1500
 # Hybrid models cache in blocks of about 1,600 tokens, and this is two of them.
 _PREFIX_CHARACTERS, _TURNS, _TURN_TOKENS = 15_000, 8, 36
+# Their seeds. The first fills the cache, so the others alone must have enough cases to raise an alarm.
+_TALKS = (2, 3, 5)
 # How many of the codes are asked for at an eighth, a quarter, a half and the whole of the longest prompt.
 _ASKED_AT = {8: 2, 4: 4, 2: 4, 1: len(texts.THINGS)}
 _SHORTEST_CONTEXT, _LAST_DEPTH = 512, 0.9
@@ -37,7 +39,7 @@ def _from_the_cache(talk: int, turn: int, server: Server) -> Try:
     spare = (server.room - _TURNS * _TURN_TOKENS - _QUESTION_TOKENS) * _CHARACTERS_A_TOKEN
     if spare < 0:
         raise NotOffered
-    facts = list(zip(texts.THINGS, texts.codes(2 + talk, _TURNS), strict=False))
+    facts = list(zip(texts.THINGS, texts.codes(talk, _TURNS), strict=False))
     share = min(_PREFIX_CHARACTERS, spare) // _TURNS
     prefix = "\n".join(
         f"{texts.code_of(*fact)} {texts.prose(at, share - 50)}" for at, fact in enumerate(facts)
@@ -83,7 +85,7 @@ def _haystack(server: Server, codes: list[str], length: int) -> list[int]:
 SIDE_BY_SIDE = Check(Kind.SIDE_BY_SIDE, [Case(partial(_beside_others, at), "own") for at in range(_AT_ONCE)])
 PREFIX_CACHE = Check(
     Kind.PREFIX_CACHE,
-    [Case(partial(_from_the_cache, talk, turn), "same_cached") for talk in (0, 1) for turn in range(_TURNS)],
+    [Case(partial(_from_the_cache, talk, turn), "same_cached") for talk in _TALKS for turn in range(_TURNS)],
 )
 LONG_CONTEXT = Check(
     Kind.LONG_CONTEXT,

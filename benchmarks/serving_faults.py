@@ -25,7 +25,8 @@ HARMLESS = ("activation", "residual")
 COMMON = ["--enforce-eager", "--max-model-len", "1024"]
 TOOLS = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
 DRAFTS = ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}']
-SEEING = ["--mm-processor-kwargs", '{"do_image_splitting": false}', "--mm-processor-cache-gb", "0"]
+# vLLM 0.29.0 dies of a picture that is not split into tiles, and this size gives the fewest.
+SEEING = ["--mm-processor-kwargs", '{"size": {"longest_edge": 1024}}', "--mm-processor-cache-gb", "0"]
 SERVERS = {
     "text": ("local:smollm2-135m-nvfp4", TOOLS),
     "speculative": ("local:smollm2-135m-nvfp4", DRAFTS),

@@ -89,7 +89,7 @@ def _resonances(bands: Samples, seconds: Sequence[NDArray[np.intp]]) -> list[flo
     """
     if len(seconds) < 2:
         return [0.0] * len(seconds)
-    widths, semitones = np.diff(_EDGES), 6 * np.log2(_EDGES[:-1] * _EDGES[1:])
+    widths, semitones = np.diff(_EDGES).astype(np.float32), 6 * np.log2(_EDGES[:-1] * _EDGES[1:])
 
     def sounds(shapes: Samples) -> Samples:
         """Without the level and the tilt, which follow the speaker's effort."""

@@ -66,15 +66,15 @@ def bisection(search: BisectionResult) -> RenderableType:
 def history(runs: Sequence[RunSummary], gists: Mapping[str, titles.Gist] = {}) -> RenderableType:
     if not runs:
         return Text("No runs yet. Try `twinrun demo`.")
-    rows = [
-        [
-            f"{run.id}\n{run.created_at.astimezone():%Y-%m-%d %H:%M}",
-            "\n".join(filter(None, [run.verdict or run.status, run.asked_by])),
-            "\n".join([titles.abridged(run.title), *filter(None, [", ".join(filter(None, found))])]),
-        ]
-        for run in runs
-        for found in [gists.get(run.id, titles.Gist())]
-    ]
+    rows = []
+    for run in runs:
+        found = ", ".join(filter(None, gists.get(run.id, ())))
+        cells = (
+            [run.id, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}"],
+            [run.verdict or run.status, run.asked_by],
+            [titles.abridged(run.title), found],
+        )
+        rows.append(["\n".join(filter(None, lines)) for lines in cells])
     return Columns(["Run", "Verdict", "Of"], rows)
 
 

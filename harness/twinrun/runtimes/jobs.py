@@ -33,10 +33,11 @@ def survey(paths: Sequence[str], distributions: Sequence[str]) -> Job:
 
 
 def rewrite(files: Files) -> Job:
-    encoded = {
-        path: None if data is None else base64.b64encode(data).decode() for path, data in files.items()
-    }
-    return _job(do="rewrite", files=encoded)
+    return _job(do="rewrite", files=encoded(files))
+
+
+def encoded(files: Files) -> dict[str, str | None]:
+    return {path: None if data is None else base64.b64encode(data).decode() for path, data in files.items()}
 
 
 def start(launch: Launch, checkpoint: str, host: str, port: int) -> Job:

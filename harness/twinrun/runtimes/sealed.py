@@ -1,6 +1,5 @@
 """Images that cannot be written to or built upon. Each start of after patches a copy of its own."""
 
-import base64
 import hashlib
 import json
 from dataclasses import replace
@@ -44,14 +43,11 @@ class SealedImages:
         ours = {name: f"{layout.PRIVATE}/{name.lower()}" for name in COMPILE_CACHES}
         ours |= {"VLLM_API_KEY": api_key, **showing(launch.gpus)}
         ours |= {SHELF_VARIABLE: shelf} if launch.shelf else {}
-        files = self._known[launch.build.digest][1]
         given = {
             "private": layout.PRIVATE,
             "env": {**layout.arm_environment(), **launch.passed_on, **launch.env, **ours},
             "packages": dict(launch.build.packages),
-            "files": {
-                p: None if data is None else base64.b64encode(data).decode() for p, data in files.items()
-            },
+            "files": jobs.encoded(self._known[launch.build.digest][1]),
         }
         job |= {"enter.py": _ENTER.read_bytes(), "enter.json": json.dumps(given).encode()}
         return job, ["python3", "-I", "-S", f"/{jobs.FOLDER}/enter.py", *words, *layout.AGENT]

@@ -102,9 +102,15 @@ def show(
     if samples or html is not None:
         files.write(_forms(run, settings))
     else:
-        forms = _forms(run, settings, verbose=verbose)
-        forms.print(as_json, as_markdown, as_card)
-        files.write(forms)
+        print_run(
+            run,
+            settings,
+            as_json=as_json,
+            as_markdown=as_markdown,
+            files=files,
+            as_card=as_card,
+            verbose=verbose,
+        )
 
 
 def require_one_format(*flags: bool) -> None:
@@ -120,8 +126,9 @@ def print_run(
     as_markdown: bool = False,
     files: Files = NO_FILES,
     as_card: bool = False,
+    verbose: bool = False,
 ) -> None:
-    forms = _forms(run, settings)
+    forms = _forms(run, settings, verbose=verbose)
     forms.print(as_json, as_markdown, as_card)
     files.write(forms)
 

@@ -6,6 +6,7 @@ runs stock's image, and alone may write to the volume.
 
 import math
 import secrets
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -43,6 +44,10 @@ class Manifests:
         self._marks = {"labels": {RUN_LABEL: run_id}, "annotations": {OWNER_ANNOTATION: owner}}
         self._prefix = f"twinrun-{run_id}"
 
+    @cached_property
+    def _template(self) -> Manifest:
+        return template_of(self._settings)
+
     def survey(self, image: str, *, pull: bool = False) -> Manifest:
         """For looking into an image."""
         arm = self._container(ARM, image, volume=False) | {"resources": _SMALL}
@@ -55,13 +60,12 @@ class Manifests:
     def arms(self, image: str, trusted: str, needs: Needs, node: str | None) -> Manifest:
         """`node` is where the target has run so far."""
         settings, arm = self._settings, self._container(ARM, image, gpus=needs.gpus)
-        job = self._job([arm, self._container(CLERK, trusted)], _affinity(needs, node))
+        job = self._job([arm, self._container(CLERK, trusted)])
+        _add_affinity(job["spec"]["template"]["spec"], needs, node)
         queue = {settings.queue_label: settings.queue} if settings.queue else {}
         return dict(merged(job, {"metadata": {"labels": queue}}))
 
-    def _job(
-        self, containers: list[Manifest], more: Manifest | None = None, *, volume: bool = True
-    ) -> Manifest:
+    def _job(self, containers: list[Manifest], *, volume: bool = True) -> Manifest:
         settings = self._settings
         volumes = [{"name": f"twinrun-{name}", "emptyDir": {}} for name in ("job", "arm-tmp", "clerk-tmp")]
         volumes.append({"name": "twinrun-shm", "emptyDir": {"medium": "Memory"}})
@@ -83,8 +87,7 @@ class Manifests:
             "tolerations": settings.tolerations,
             "volumes": volumes,
         }
-        pod = merged(template_of(settings), {"metadata": self._marks, "spec": spec})
-        pod = _with_affinity(pod, more or {})
+        pod = merged(self._template, {"metadata": self._marks, "spec": spec})
         others = [each for each in pod["spec"].get("containers", []) if each.get("name") not in (ARM, CLERK)]
         pod["spec"]["containers"] = [*containers, *others]
         return {
@@ -118,7 +121,7 @@ class Manifests:
         else:
             # Images ask for every GPU by this variable, and on many nodes they get them.
             ours["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
-        theirs = template_of(settings).get("spec", {}).get("containers", [])
+        theirs = self._template.get("spec", {}).get("containers", [])
         given: Manifest = next((each for each in theirs if each.get("name") == name), {})
         return dict(merged(merged({"resources": _SMALL} if name == CLERK else {}, given), ours))
 
@@ -150,7 +153,7 @@ def merged(theirs: Any, ours: Any) -> Any:
     return ours
 
 
-def _affinity(needs: Needs, node: str | None) -> Manifest:
+def _add_affinity(spec: Manifest, needs: Needs, node: str | None) -> None:
     """By the labels of NVIDIA's feature discovery. A node without them may still turn out to be fit."""
     least = {
         "nvidia.com/gpu.compute.major": int(needs.compute_capability or 0),
@@ -159,26 +162,18 @@ def _affinity(needs: Needs, node: str | None) -> Manifest:
     wanted = [
         {"key": key, "operator": "Gt", "values": [str(value - 1)]} for key, value in least.items() if value
     ]
-    unlabelled = [{"key": each["key"], "operator": "DoesNotExist"} for each in wanted]
-    same = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    return {
-        "either": [wanted, unlabelled] if wanted and needs.gpus else [],
-        "preferred": [{"weight": 100, "preference": same}] if node else [],
-    }
-
-
-def _with_affinity(pod: Manifest, wishes: Manifest) -> Manifest:
     required, preferred = (
         f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred")
     )
-    affinity = dict(pod["spec"].get("affinity", {}).get("nodeAffinity", {}))
-    if wishes.get("either"):
+    affinity = dict(spec.get("affinity", {}).get("nodeAffinity", {}))
+    if wanted and needs.gpus:
+        unlabelled = [{"key": each["key"], "operator": "DoesNotExist"} for each in wanted]
         # Any one term will do, so ours must be part of each of the template's.
         terms = affinity.get(required, {}).get("nodeSelectorTerms") or [{}]
-        both = [merged(term, {"matchExpressions": each}) for term in terms for each in wishes["either"]]
+        both = [merged(term, {"matchExpressions": each}) for term in terms for each in (wanted, unlabelled)]
         affinity[required] = {"nodeSelectorTerms": both}
-    if wishes.get("preferred"):
-        affinity[preferred] = [*affinity.get(preferred, []), *wishes["preferred"]]
+    if node:
+        same = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        affinity[preferred] = [*affinity.get(preferred, []), {"weight": 100, "preference": same}]
     if affinity:
-        pod["spec"]["affinity"] = {**pod["spec"].get("affinity", {}), "nodeAffinity": affinity}
-    return pod
+        spec["affinity"] = {**spec.get("affinity", {}), "nodeAffinity": affinity}

@@ -20,7 +20,7 @@ test-fast: $(READY)
 	$(PYTEST) $(PARALLEL) -m "not docker and not cluster and not vllm and not slow and not releases and not gpu"
 
 test-gpu: $(READY)
-	$(PYTEST) -m gpu
+	$(PYTEST) -m gpu tests/gpu
 
 test-releases: $(READY)
 	$(PYTEST) -m releases

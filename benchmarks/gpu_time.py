@@ -16,6 +16,7 @@ from twinrun.suites import gsm8k
 from twinrun_service.settings import load_settings
 
 ARGS = ("--max-model-len", "4096")
+SUITES = ("replay", "gsm8k", "logprobs")
 CONCURRENCY = 256
 _HARMLESS = PLANTED / "later" / "harmless"
 # Each with its goal against by hand. The later ones reuse stock.
@@ -41,6 +42,7 @@ def meets_its_goal(name: str, given: argparse.Namespace, against_s: float) -> bo
     options, goal = WORKS[name]
     cost = timing.twinrun(
         *("run", "--runtime", "process", "--image", given.venv, "--model", given.checkpoint, "--chat"),
+        *(f"--suite={name}" for name in SUITES),
         *(*options, "--json", "--", *ARGS),
         TWINRUN_HOME=given.folder / "home",
     )

@@ -7,9 +7,10 @@ one card. It exits with 1 unless each harmless change passes and each fault is p
 
 import argparse
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from benchmarks.planted_faults import PLANTED
@@ -28,6 +29,8 @@ CHANGES = {
     "dense": [KERNEL, "faults/scale-2-percent-low", "later/faults/one-layer-1-percent-low"],
     "experts": [KERNEL, "gpu/experts-2-percent-low", "gpu/experts-of-one-layer-1-percent-low"],
 }
+# Stock has filled its compile caches by the time that after starts.
+BEHIND_A_CACHE = ["compiled-only", "triton-kernel", "custom-op", "compile-pass"]
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,19 @@ class Case:
 
 CASES = [
     *(Case(model, mode, change) for model in CHANGES for mode in MODES for change in CHANGES[model]),
-    Case("dense", "weight-only", "gpu/compiled-only"),
+    *(Case("dense", "weight-only", f"gpu/{name}") for name in BEHIND_A_CACHE),
     Case("experts", "w4a4", "gpu/experts-rounded-otherwise"),
 ]
 
 
 def holds(case: Case, given: argparse.Namespace) -> bool:
     planted = None if case.change == KERNEL else Planted(PLANTED / f"{case.change}.yaml")
+    facts = planted.facts if planted else {}
     request = Request(
         image=given.venv,
         model=getattr(given, case.model),
         patch=[str(planted.file)] if planted else [],
-        args=[*ARGS, *MODES[case.mode]],
+        args=[*ARGS, *MODES[case.mode], *facts.get("Args", "").split()],
         after=Override(args=[] if planted else ["--attention-backend", "TRITON_ATTN"]),
         suites=["replay", "logprobs"],
         protocol=Protocol(limit=64),
@@ -62,8 +66,8 @@ def holds(case: Case, given: argparse.Namespace) -> bool:
     result = execute(request, settings, Silent()).targets[0]
     (given.folder / f"{case}.json").write_text(result.model_dump_json())
     starts = result.arms.before.starts + result.arms.after.starts
-    if planted and "Module" in planted.facts:
-        right = planted.placed(result) and result.verdict in ("regressed", "undecided")
+    if planted and "Module" in facts:
+        right = planted.placed(result) and result.verdict.exit_code != 0 and not result.not_run
     else:
         right = result.verdict == "no_harm" and result.numerics.finding in ("identical", "rounding")
     figures = [suite.figures for suite in result.suites[:1]]
@@ -77,14 +81,13 @@ def main() -> None:
     for name in ("venv", "dense", "experts"):
         parser.add_argument(name)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="*", help="such as `dense.w4a4.*`")
+    parser.add_argument("patterns", nargs="*", default=["*"], help="such as `dense.w4a4.*`")
     parser.add_argument("--at-once", type=int, default=10)
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(given.at_once) as pool:
-        held = list(
-            pool.map(lambda case: holds(case, given), [c for c in CASES if fnmatch(str(c), given.only)])
-        )
+    chosen = dict.fromkeys(case for each in given.patterns for case in CASES if fnmatch(str(case), each))
+    with ProcessPoolExecutor(given.at_once) as pool:
+        held = list(pool.map(partial(holds, given=given), chosen))
     sys.exit(not all(held))
 
 

@@ -7,5 +7,5 @@ targets:
     image: installed
     # The smaller ones have shapes that Marlin does not take.
     model: local:smollm2-1.7b-nvfp4
-    args: --max-model-len 4096
+    args: --max-model-len 4096 --max-num-seqs 64 --gpu-memory-utilization 0.05 --kv-cache-memory-bytes 2G
     suites: [replay, logprobs]

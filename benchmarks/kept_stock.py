@@ -100,7 +100,7 @@ class _Replayed:
 
 
 class _KeptArm(Arm):
-    def serve(self, ask: Callable[[Client], Failure | None]) -> None:
+    def serve(self, ask: Callable[[Client], Failure | None], meanwhile: object = None) -> None:
         # Its answers cost nothing, so it gives them all in advance, as a stock arm on a GPU does.
         self.start_s = sys.float_info.max
         if failure := ask(_NO_SERVER):

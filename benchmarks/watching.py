@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.servers import serving
 from twinrun.records.results import TargetResult
-from twinrun.runs.request import Request
+from twinrun.runs.request import Protocol, Request
 from twinrun.suites.problems import splits
 from twinrun_service.jobs import execute
 from twinrun_service.settings import load_settings
@@ -39,7 +39,14 @@ class Silent:
 def judged(patch: str, image: str, model: Path, folder: Path) -> TargetResult:
     settings = load_settings().with_options(runtime="process", home=folder / patch)
     files = [str(PATCHES / f"{patch}.yaml")]
-    request = Request(image=image, model=str(model), patch=files, args=ARGS, suites=["logprobs"])
+    request = Request(
+        image=image,
+        model=str(model),
+        patch=files,
+        args=ARGS,
+        suites=["logprobs"],
+        protocol=Protocol(limit=32),
+    )
     return execute(request, settings, Silent()).targets[0]
 
 

@@ -27,7 +27,7 @@ def test_the_demo_uses_the_gpu_and_warm_kernels_hide_no_fault(twinrun, checkpoin
     done = twinrun("demo", "--json", "--model", checkpoint)
     print(done.err)
     assert done.code == 0
-    harmless, planted, small = (run["targets"][0] for run in done.json["runs"])
+    planted, small, harmless = (run["targets"][0] for run in done.json["runs"])
     assert (harmless["numerics"]["finding"], len(harmless["arms"]["after"]["gpus"])) == ("identical", 1)
     assert (planted["verdict"], small["numerics"]["module"]) == ("regressed", "layers.13.mlp.down_proj")
 

@@ -1,5 +1,7 @@
 """After does its imports while stock is asked, and touches their GPU only when stock has gone."""
 
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -9,8 +11,9 @@ from tests.conftest import eventually
 from tests.standin.installs import BREAKS_LOADING, HARMLESS
 from twinrun.checkpoints.local import local_checkpoint
 from twinrun.records.gpus import Gpu
-from twinrun.runtimes import gates
+from twinrun.runtimes import gates, jobs
 from twinrun.runtimes.base import Launch
+from twinrun.runtimes.docker.containers import LABEL
 from twinrun.runtimes.docker.runtime import DockerRuntime
 from twinrun.runtimes.process.runtime import ProcessRuntime
 from twinrun.suites.client import Client
@@ -74,17 +77,47 @@ def test_a_fault_behind_the_gate_is_afters_own(bench, seen):
     assert (target.verdict, target.arms.after.starts) == ("broke", 1)
 
 
+INSPECTION = """
+import os, sys, pathlib
+began_early = not pathlib.Path("asked").exists()
+pathlib.Path("begun").touch()
+asked = sys.stdin.read()
+sys.exit(1) if began_early and asked == "fail" else print(asked, began_early)
+"""
+SERVER = """
+import pathlib, subprocess, sys, time
+import twinrun_head_start
+while not pathlib.Path("begun").exists():
+    time.sleep(0.05)
+pathlib.Path("asked").touch()
+for asked in sys.argv[2:]:
+    command = [sys.executable, "-m", "vllm.model_executor.models.registry"]
+    print(subprocess.run(command, input=asked.encode(), capture_output=True).stdout.decode(), end="")
+"""
+
+
+@pytest.mark.parametrize(
+    ("asked", "answers"), [(["one", "two"], ["one True", "two False"]), (["fail"], ["fail False"])]
+)
+def test_the_early_inspection_answers_once_and_its_failure_does_not_count(tmp_path, asked, answers):
+    files = {"vllm/model_executor/models/registry.py": INSPECTION.encode(), **gates.head_start()}
+    jobs.write(files, tmp_path)
+    command = [sys.executable, "-c", SERVER, "serve", *asked]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.stdout.splitlines() == answers
+
+
 @pytest.mark.vllm
 @pytest.mark.docker
 def test_real_vllm_waits_at_the_gate_with_no_weights_loaded(engine, tmp_path):
     cache = Settings().cache
-    with closing(DockerRuntime("tests", cache, print)) as runtime:
+    with closing(DockerRuntime("gate", cache, print)) as runtime:
         launch = Launch(
             build=runtime.stock("local:vllm-0.29.0", [], []),
             log=tmp_path / "server.log",
             checkpoint=local_checkpoint("local:smollm2-135m-nvfp4", cache, print),
             args=["--enforce-eager", "--max-model-len", "512", "--served-model-name", "m"],
-            inside=gates.files(closed=True),
+            inside=gates.files(closed=True) | gates.head_start(),
         )
         with (
             runtime.start(launch) as arm,
@@ -93,6 +126,9 @@ def test_real_vllm_waits_at_the_gate_with_no_weights_loaded(engine, tmp_path):
             eventually(lambda: gates.would_hold(arm) or arm.exit_code() is not None, 600)
             time.sleep(10)
             assert (arm.exit_code(), "Loading weights" in arm.log()) == (None, False)
+            # An early inspection that vLLM did not take would still be waiting.
+            [container] = engine.containers.list(filters={"label": f"{LABEL}=gate"})
+            assert "models.registry" not in str(container.top())
             gates.open_gate(arm)
             eventually(client.healthy)
             assert "Loading weights" in arm.log()

@@ -65,3 +65,10 @@ def test_a_fault_of_the_set_up_does_not_leave_a_bug_standing(before):
 def test_a_request_that_stock_barely_finishes_shows_no_deadlock(signature, slowest, expected):
     silent = {"failure": "failed_requests", "diagnosis": {"cause": "unknown", "signature": signature}}
     assert verdict([{}], [silent, silent], slowest_of_before=slowest) == expected
+
+
+@pytest.mark.parametrize(("units", "warned"), [(["nats"], True), (["nats", "fraction"], False)])
+def test_likelier_texts_alone_come_with_a_warning(units, warned):
+    deltas = [DELTA.model_validate(DELTA.model_dump() | {"verdict": "improved", "unit": u}) for u in units]
+    found, reason = judge(Findings(Target(name="t"), Arms(before=arm({}), after=arm({})), deltas))
+    assert (found, "A fault can make texts likelier too" in reason) == ("improved", warned)

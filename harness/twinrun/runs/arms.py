@@ -18,7 +18,7 @@ from twinrun.runs.journal import Account, Entry
 from twinrun.runs.preparation import Prepared
 from twinrun.runs.starts import Start
 from twinrun.runs.workplace import Allotment, Progress, Workplace
-from twinrun.runtimes import gates, proof
+from twinrun.runtimes import proof
 from twinrun.runtimes.base import Event, Running, Runtime
 from twinrun.suites.base import Script
 from twinrun.suites.client import Client
@@ -138,9 +138,11 @@ class Arm:
     def supersede(self) -> None:
         self.attempts = [attempt.model_copy(update={"superseded": True}) for attempt in self.attempts]
 
-    def serve(self, ask: Callable[[Client], Failure | None]) -> None:
+    def serve(
+        self, ask: Callable[[Client], Failure | None], meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         start = self._begin()
-        self._attempt(start, partial(start.serve, ask))
+        self._attempt(start, partial(start.serve, ask, meanwhile=meanwhile))
 
     def probe(self, probe: Script) -> None:
         start = self._begin()
@@ -160,7 +162,7 @@ class Arm:
     @property
     def passed_a_gate(self) -> bool:
         """In the start that is under way."""
-        return bool(self._start and self._start.running and gates.would_hold(self._start.running))
+        return bool(self._start and self._start.passed_a_gate)
 
     def fail(self, failure: Failure) -> None:
         """For answers that were judged only after their server had stopped."""

@@ -28,7 +28,7 @@ class Asking:
     progress: Progress
     check_stop: Callable[[], None]
     stopwatch: Stopwatch
-    when_ready: Callable[[], None] = lambda: None
+    while_starting: Callable[[], None] = lambda: None
     _unscored: list[tuple[Questioning, Pass]] = field(default_factory=list)
     _failed_in: list[Questioning] = field(default_factory=list)
 
@@ -37,7 +37,7 @@ class Asking:
         if probe := self.state.prepared.probe:
             arm.probe(probe)
         else:
-            arm.serve(self._ask_all)
+            arm.serve(self._ask_all, self.while_starting)
             if (
                 arm.failure
                 and not arm.bare
@@ -51,7 +51,6 @@ class Asking:
 
     def _ask_all(self, client: Client) -> Failure | None:
         """Every suite gets its first pass before any gets a second, so that a failure shows early."""
-        self.when_ready()
         for suite in sorted(self.state.suites, key=lambda each: not isinstance(each.suite, Inside)):
             if ask := suite.first(self.arm.role):
                 if failure := self._pass(client, suite, ask):

@@ -260,6 +260,8 @@ def _both_sound(findings: Findings) -> Judgement:
     better = _deciding(findings, Verdict.IMPROVED)
     # A mended check says nothing of an accuracy that was asked for and could not be judged.
     if better and not (rests_on_checks(findings) and findings.unchecked):
+        if {delta.unit for delta in findings.deltas if delta.decides and not delta.finding} == {"nats"}:
+            warning += " A fault can make texts likelier too, and no task was scored."
         return Verdict.IMPROVED, f"Better beyond noise: {phrases.moved(better)}.{warning}"
     if harmless := _deciding(findings, Verdict.NO_HARM):
         margins = ", ".join(f"{phrases.size(d.margin or 0, d.unit)} on {d.suite}" for d in harmless)

@@ -75,6 +75,14 @@ class Start:
         self.ahead: Ahead | None = None
         """Set for a start that can be asked before its turn."""
 
+    @property
+    def passed_a_gate(self) -> bool:
+        return self._has_a_gate and bool(self.running and gates.would_hold(self.running))
+
+    @property
+    def _has_a_gate(self) -> bool:
+        return self._gated or (self._role == "before" and may_overlap(self._target, self._workplace))
+
     @contextmanager
     def early(self, *, gated: bool = False) -> Iterator[None]:
         """Launch now, to be questioned later. A fault shows when the arm's turn comes.
@@ -119,10 +127,22 @@ class Start:
             self.failure = self._failed(Diagnosis(cause="config", line=str(error)))
             raise
 
-    def serve(self, ask: Callable[[Client], Failure | None], running: Running) -> Failure | None:
+    def serve(
+        self,
+        ask: Callable[[Client], Failure | None],
+        running: Running,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Failure | None:
+        """`meanwhile` is called again and again while the server starts, and once more when it has."""
+
+        def ready() -> bool:
+            healthy = client.healthy()
+            meanwhile()
+            return healthy
+
         with self.ahead.client if self.ahead else self._client(running) as client:
             with self._stopwatch("starting"):
-                if self._runtime.starts_servers and not self._wait(running, client.healthy):
+                if self._runtime.starts_servers and not self._wait(running, ready):
                     return self._failed(self._why_it_ended(running))
                 self._prove(running)
                 failure = self._complete_once(client)
@@ -147,8 +167,9 @@ class Start:
         make_way(log)
         named = server_args.served_name(arm.plan.args)
         bringing = [suite for suite in self._target.suites if isinstance(suite, Inside) and not self._bare]
-        has_a_gate = self._gated or (self._role == "before" and may_overlap(self._target, self._workplace))
-        gate = gates.files(closed=self._gated) if has_a_gate else {}
+        overlap = gates.files(closed=self._gated) if self._has_a_gate else {}
+        if self.gpus and self._workplace.starts_early and not (self._bare or probe):
+            overlap |= gates.head_start()
         shelved = {path: code for suite in bringing for path, code in suite.inside.items()}
         shelved |= {} if self._bare else warmth.files(self._target, self._role)
         launch = Launch(
@@ -164,7 +185,7 @@ class Start:
             passed_on=variables.passed_on(self._workplace.pass_env),
             start_timeout=_AT_THE_GATE_S if self._gated else self._workplace.start_timeout,
             companions=arm.companion_folders,
-            inside=gate | shelved,
+            inside=overlap | shelved,
             shelf=Shelf(shelf_name(self._target), writable=self._role == "before")
             if bringing or shelved
             else None,

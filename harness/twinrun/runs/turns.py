@@ -86,7 +86,7 @@ class Turns:
             ).take()
 
     def _overlap(self) -> None:
-        """Over half of a start needs no GPU, so after does that while stock is asked."""
+        """Over half of a start needs no GPU, so after does that while stock compiles and is asked."""
         if self._after_is_to_start() and self.arms["before"].passed_a_gate:
             self._early.enter_context(self.arms["after"].warming_up(gated=True))
 

@@ -1,17 +1,23 @@
-"""A gate in a server's start, between its imports and its first use of a GPU."""
+"""What lets a server's imports overlap: a gate before its first use of a GPU, and a head start."""
 
 from pathlib import Path
 
 from twinrun.runtimes.base import Receiving, Running
 
+_INSIDE = Path(__file__).parent / "inside"
 _PACKAGE = "twinrun_gate"
 _OPEN = f"{_PACKAGE}/open"
 
 
 def files(*, closed: bool) -> dict[str, bytes]:
     """For `Launch.inside`."""
-    code = {f"{_PACKAGE}/__init__.py": (Path(__file__).parent / "inside" / "gate.py").read_bytes()}
+    code = {f"{_PACKAGE}/__init__.py": (_INSIDE / "gate.py").read_bytes()}
     return code if closed else code | {_OPEN: b""}
+
+
+def head_start() -> dict[str, bytes]:
+    """For `Launch.inside`."""
+    return {"twinrun_head_start/__init__.py": (_INSIDE / "head_start.py").read_bytes()}
 
 
 def would_hold(running: Running) -> bool:

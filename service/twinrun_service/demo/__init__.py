@@ -40,7 +40,8 @@ def gpu_scenes(model: str | None) -> list[Scene]:
         Request(fix=str(Path(__file__).parent / "harmless-change"), model=model),
         Verdict.NO_HARM,
     )
-    return [harmless, *_faults(local=False, model=model)]
+    # `regressed` would start stock again if its answers were stored ones.
+    return [*_faults(local=False, model=model), harmless]
 
 
 def _faults(*, local: bool, model: str | None = None) -> list[Scene]:

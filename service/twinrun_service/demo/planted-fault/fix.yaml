@@ -1,4 +1,4 @@
-summary: A PLANTED FAULT for the demo, and no fix. It makes every NVFP4 weight 10% too small.
+summary: A PLANTED FAULT for the demo, and no fix. It makes every NVFP4 weight 10% too large.
 image: local:vllm-0.29.0
 patch: edits.yaml
 

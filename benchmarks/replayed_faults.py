@@ -82,12 +82,12 @@ def main() -> None:
     parser.add_argument("--mode", choices=MODES, action="append")
     given = parser.parse_args()
     files = sorted(file for kind in ("faults", "harmless") for file in PLANTED.glob(f"**/{kind}/*.yaml"))
-    chosen = [
+    chosen = dict.fromkeys(
         Planted(file)
         for pattern in given.patterns
         for file in files
         if fnmatch(str(file.relative_to(PLANTED)), pattern)
-    ]
+    )
     for mode in given.mode or MODES:
         # Four-bit activations need a checkpoint in NVFP4.
         fitting = [each for each in chosen if not MODES[mode] or each.facts["Model"].endswith("nvfp4")]

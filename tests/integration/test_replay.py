@@ -20,7 +20,8 @@ from twinrun_service.settings import Settings
 pytestmark = pytest.mark.vllm
 
 ARGS = ["--enforce-eager", "--max-model-len", "512", "--load-format", "dummy"]
-# The rotary module is no longer called, which is harmless. The fault lies a layer further on.
+# The rotary module is no longer called, which is harmless. The faults lie further on:
+# late rows are too small in one layer, and in the next a row is taken for its neighbour.
 EDITS = """
 edits:
   - {file: vllm/model_executor/models/llama.py, in: LlamaAttention.forward, find: self.rotary_emb(,
@@ -28,7 +29,9 @@ edits:
   - file: vllm/model_executor/models/llama.py
     in: LlamaMLP.forward
     find: return x
-    before: x[300:] *= 0.97 if ".1." in self.down_proj.prefix else 1
+    before: |
+      x[300:] *= 0.97 if ".1." in self.down_proj.prefix else 1
+      x[128:129] = x[127:128] if ".2." in self.down_proj.prefix else x[128:129]
 """
 
 
@@ -45,7 +48,7 @@ def llama(tmp_path_factory):
     return folder
 
 
-def test_a_fault_in_late_rows_is_placed_although_the_module_trees_differ(bench, llama, tmp_path):
+def test_faults_in_a_few_rows_are_placed_although_the_module_trees_differ(bench, llama, tmp_path):
     bench.set(cache=Settings().cache)
     (tmp_path / "edits.yaml").write_text(EDITS)
     patch = [str(tmp_path / "edits.yaml")]
@@ -54,7 +57,7 @@ def test_a_fault_in_late_rows_is_placed_although_the_module_trees_differ(bench, 
     )
     numerics = target.numerics
     assert (target.verdict, numerics.finding, numerics.module) == ("undecided", "diverged", "layers.1.mlp")
-    assert [gap.name for gap in numerics.modules if gap.flagged] == ["layers.1.mlp"]
+    assert [gap.name for gap in numerics.modules if gap.flagged] == ["layers.1.mlp", "layers.2.mlp"]
     assert [hunk.function for hunk in numerics.hunks] == ["LlamaMLP.forward"]
     assert (target.arms.before.starts, target.arms.after.starts) == (1, 1)
 

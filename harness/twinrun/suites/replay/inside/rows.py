@@ -1,6 +1,6 @@
 """What is kept of a tensor: a few whole rows, and a sketch of every row.
 
-Both arms then overwrite each row with the kept one that follows it. So after can be given exactly what
+Both arms then overwrite each other row with one of the kept ones. So after can be given exactly what
 stock had, in every row, and a recording does not grow with the length of a prompt.
 """
 
@@ -69,9 +69,14 @@ def _rows_a_chunk(rows: Any) -> int:
 
 @functools.cache
 def _pieces(rows: int, count: int, device: Any) -> tuple[Any, Any]:
-    """The rows to keep, of which the last row is one, and for each row the number of its piece."""
+    """The rows to keep, of which the last row is one, and for each row the kept one that it gets.
+
+    Neighbours get different ones, or a kernel could take one row for another unseen.
+    """
     ends = torch.tensor([(piece + 1) * rows // count - 1 for piece in range(count)], device="cpu")
-    return ends.to(device), torch.searchsorted(ends, torch.arange(rows, device="cpu")).to(device)
+    places = torch.arange(rows, device="cpu")
+    pieces = torch.searchsorted(ends, places)
+    return ends.to(device), ((pieces + ends[pieces] - places) % count).to(device)
 
 
 def _random(*shape: int) -> Any:

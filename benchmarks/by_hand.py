@@ -21,7 +21,14 @@ _POLL_S = 0.25
 
 
 def lm_eval(
-    url: str, gsm8k_dir: Path, folder: Path, *, concurrency: int, limit: int | None = None, chat: bool = False
+    url: str,
+    gsm8k_dir: Path,
+    folder: Path,
+    *,
+    concurrency: int,
+    limit: int | None = None,
+    chat: bool = False,
+    fixed_shots: bool = False,
 ) -> int:
     """GSM8K with lm-eval's own task file, on local data. Gives the number of questions that it logged."""
     work = folder / f"lm-eval-{secrets.token_hex(4)}"
@@ -34,6 +41,7 @@ def lm_eval(
         "dataset_path": "json",
         "dataset_name": None,
         "dataset_kwargs": {"data_files": {s: str(gsm8k_dir / f"{s}.jsonl") for s in ("train", "test")}},
+        **({"fewshot_config": {"sampler": "first_n"}} if fixed_shots else {}),
     }
     (work / "task.yaml").write_text(json.dumps(task))
     route = "chat/completions" if chat else "completions"

@@ -37,7 +37,9 @@ def by_hand_s(given: argparse.Namespace, gsm8k_dir: Path) -> float:
         launched = time.monotonic()
         with by_hand.served_from(given.venv, given.checkpoint, args, given.folder / BY_HAND) as url:
             ready = time.monotonic()
-            asked = by_hand.lm_eval(url, gsm8k_dir, given.folder, concurrency=CONCURRENCY, chat=True)
+            asked = by_hand.lm_eval(
+                url, gsm8k_dir, given.folder, concurrency=CONCURRENCY, chat=True, fixed_shots=True
+            )
             start_s, asking_s = ready - launched, time.monotonic() - ready
             print(f"{BY_HAND}: a {caches} start of {start_s:.0f} s, and {asking_s:.0f} s of lm_eval.")
         if asked != questions:
@@ -49,7 +51,7 @@ def run_s(name: str, given: argparse.Namespace) -> tuple[float, bool]:
     """Also whether it passed with no start and no answer to spare."""
     cost = timing.twinrun(
         *("run", "--runtime", "process", "--image", given.venv, "--model", given.checkpoint, "--chat"),
-        *(f"--suite={suite}" for suite in SUITES),
+        *("--fixed-shots", *(f"--suite={suite}" for suite in SUITES)),
         *(*CHANGES[name], "--json", "--", *ARGS, *given.args),
         TWINRUN_HOME=given.folder / "home",
     )

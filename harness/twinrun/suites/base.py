@@ -39,7 +39,7 @@ class Suite(Protocol):
         """What is asked and how: the data's source and hash, shots, token limit. Stored with the run."""
 
     def ask(self, client: Client, questions: Sequence[str]) -> Generator[Sample]:
-        """One sample a question, as they are answered. Closing it abandons the rest.
+        """One sample a question, in their order. Closing it abandons the rest.
 
         A request that fails yields a sample with an `error` and no scores.
         """

@@ -101,19 +101,25 @@ def test_a_command_line_run_beside_the_service(docker_service):
     patch = write_diff(service.folder / "mine.diff", HARMLESS)
     line = ["run", "--image", service.image, "--patch", patch, "--model", service.model, "--no-inspect"]
     interrupted = service.start(*line, "--suite", "loads", "--env", "STANDIN_START_DELAY=600")
-    [container] = eventually(lambda: [each for each in service.containers() if each["Ports"]])
+
+    def servers():
+        return {each["Id"] for each in service.containers() if each["Ports"]}
+
+    # Stock's, and after's at its gate.
+    eventually(lambda: len(servers()) == 2)
+    its_own = servers()
     queued = service.submit()
     eventually(lambda: "waiting for room" in (service.progress(queued)["message"] or ""))
     server.terminate()
     assert server.wait(60) == 0
     service.serve()
     eventually(lambda: service.sql("SELECT claims FROM jobs WHERE run_id = :id", id=queued) == [(2,)])
-    assert [each["Id"] for each in service.containers() if each["Ports"]] == [container["Id"]]
+    assert servers() == its_own
     interrupted.send_signal(signal.SIGINT)
     assert service.ended(queued)["targets"][0]["arms"]["after"]["status"] == "sound"
 
     killed = service.start(*line, "--suite", "loads", "--env", "STANDIN_START_DELAY=600")
-    eventually(lambda: [each for each in service.containers() if each["Ports"]])
+    eventually(servers)
     killed.kill()
     eventually(lambda: not service.containers() and not service.sql("SELECT * FROM leases"))
     assert [run["status"] for run in service.get("runs")["runs"]] == ["cancelled", "finished", "cancelled"]

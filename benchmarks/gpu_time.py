@@ -49,11 +49,13 @@ def by_hand_s(given: argparse.Namespace, gsm8k_dir: Path) -> float:
 
 def run_s(name: str, given: argparse.Namespace) -> tuple[float, bool]:
     """Also whether it passed with no start and no answer to spare."""
+    home = given.folder / "home"
+    needed_starts = 1 if home.exists() else 2
     cost = timing.twinrun(
         *("run", "--runtime", "process", "--image", given.venv, "--model", given.checkpoint, "--chat"),
         *("--fixed-shots", *(f"--suite={suite}" for suite in SUITES)),
         *(*CHANGES[name], "--json", "--", *ARGS, *given.args),
-        TWINRUN_HOME=given.folder / "home",
+        TWINRUN_HOME=home,
     )
     (given.folder / f"{name}.json").write_text(cost.out)
     run = RunResult.model_validate_json(cost.out)
@@ -67,7 +69,7 @@ def run_s(name: str, given: argparse.Namespace) -> tuple[float, bool]:
         f"{name}: {target.verdict} in {cost.wall_s:.0f} s; {starts} starts, which took {starting:.0%}; "
         f"{passes} passes and {added} added questions. The replay took {replay}.\n  {run.time}"
     )
-    return cost.wall_s, target.verdict == "no_harm" and starts <= 2 and (passes, added) == (2, 0)
+    return cost.wall_s, (target.verdict, starts, passes, added) == ("no_harm", needed_starts, 2, 0)
 
 
 def main() -> None:

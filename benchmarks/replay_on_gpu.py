@@ -67,7 +67,7 @@ def holds(case: Case, given: argparse.Namespace) -> bool:
     (given.folder / f"{case}.json").write_text(result.model_dump_json())
     starts = result.arms.before.starts + result.arms.after.starts
     if planted and "Module" in facts:
-        right = planted.placed(result) and result.verdict.exit_code != 0 and not result.not_run
+        right = planted.placed(result) and result.verdict in ("regressed", "undecided") and not result.not_run
     else:
         right = result.verdict == "no_harm" and result.numerics.finding in ("identical", "rounding")
     figures = [suite.figures for suite in result.suites[:1]]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, insert, select
 
 from twinrun import redaction
+from twinrun.files.spool import Spool
 from twinrun.records.results import NoiseFloor
 from twinrun.records.samples import Sample
 from twinrun.runs.journal import Entry, Step
@@ -38,7 +39,7 @@ class RunArchive:
                 connection.execute(delete(table).filter_by(run_id=self.claim.run_id, target=target))
 
     def keep(self, target: str, setting: str, entry: Entry) -> None:
-        entry = Entry(redaction.hidden_in(entry.step), [_hidden(sample) for sample in entry.samples])
+        entry = Entry(redaction.hidden_in(entry.step), Spool(map(_hidden, entry.samples)))
         key: dict[str, object] = {"run_id": self.claim.run_id, "target": target}
         with self.claim.writing() as connection:
             key["step"] = connection.scalar(select(func.count()).select_from(tables.journal).filter_by(**key))

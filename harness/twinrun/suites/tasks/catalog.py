@@ -8,6 +8,7 @@ import logging
 import random
 import re
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ import httpx2
 import lm_eval.tasks
 import lm_eval.utils
 import numpy as np
+import pyarrow
 from lm_eval.api.samplers import FirstNSampler
 from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
@@ -96,7 +98,7 @@ def load(spec: TaskSpec, gsm8k_dir: Path | None) -> Loaded:
     elif config.get("dataset_path") in (gsm8k.REPOSITORY, "gsm8k") and config.get("dataset_name") == "main":
         splits, source = gsm8k.load(gsm8k_dir), str(gsm8k_dir or gsm8k.REPOSITORY)
     if splits:
-        data = datasets.DatasetDict({key: datasets.Dataset.from_list(rows) for key, rows in splits.items()})
+        data = datasets.DatasetDict({key: _dataset(rows) for key, rows in splits.items()})
         config |= {"task": name, "custom_dataset": lambda **_: data}
     _refuse_unsafe(name, config.get("unsafe_code"))
     tasks = manager.load([name if name in manager.task_index and not splits else config])["tasks"]
@@ -108,6 +110,11 @@ def load(spec: TaskSpec, gsm8k_dir: Path | None) -> Loaded:
     tested_on_gsm8k = spec.name != problems.NAME and config.get("test_split") == "test"
     training = splits["train"] if splits and tested_on_gsm8k else []
     return Loaded(name, source, tasks, training, _definition(spec.name, tasks))
+
+
+def _dataset(rows: list[gsm8k.Problem]) -> Any:
+    """Without a fingerprint, the library would make copies of the whole table to hash it."""
+    return datasets.Dataset(pyarrow.Table.from_pylist(rows), fingerprint=uuid.uuid4().hex)
 
 
 def _definition(name: str, tasks: dict[str, Any]) -> str:

@@ -33,6 +33,22 @@ edits:
       x[300:] *= 0.97 if ".1." in self.down_proj.prefix else 1
       x[128:129] = x[127:128] if ".2." in self.down_proj.prefix else x[128:129]
 """
+IN_EVERY_LINEAR = """
+edits:
+  - file: vllm/model_executor/layers/linear.py
+    in: UnquantizedLinearMethod.apply
+    find: return self._gemm_impl(layer, x, layer.weight, bias)
+    before: |
+"""
+FOUR_BIT_INPUTS = """\
+      step = x.abs().amax(-1, keepdim=True).clamp_min(1e-20) / 7
+      x = (x / step).round() * step
+"""
+ONE_TILE = """\
+      out = self._gemm_impl(layer, x, layer.weight, bias)
+      out[:, 128:144] *= 0.9 if ".1.mlp.gate_up" in layer.prefix else 1
+      return out
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +76,20 @@ def test_faults_in_a_few_rows_are_placed_although_the_module_trees_differ(bench,
     assert [gap.name for gap in numerics.modules if gap.flagged] == ["layers.1.mlp", "layers.2.mlp"]
     assert [hunk.function for hunk in numerics.hunks] == ["LlamaMLP.forward"]
     assert (target.arms.before.starts, target.arms.after.starts) == (1, 1)
+
+
+def test_a_tile_of_columns_is_placed_in_a_module_that_amplifies_rounding(bench, llama, tmp_path):
+    bench.set(cache=Settings().cache)
+    patches = {}
+    for kind, lines in (("before_patch", FOUR_BIT_INPUTS), ("patch", ONE_TILE)):
+        (tmp_path / f"{kind}.yaml").write_text(IN_EVERY_LINEAR + lines)
+        patches[kind] = [str(tmp_path / f"{kind}.yaml")]
+    target = bench.target(
+        image="local:vllm-0.29.0", model=str(llama), args=ARGS, suites=["replay"], **patches
+    )
+    assert (target.verdict, target.numerics.module) == ("undecided", "layers.1.mlp.gate_up_proj")
+    # No step is named, since in each of them the noise hides it.
+    assert " is off by 10.0% in its worst channel; " in target.numerics.reason
 
 
 def test_two_ranks_equal_their_own_recording_within_its_cap_and_are_left_as_they_were(llama, tmp_path):

@@ -19,6 +19,7 @@ LIMITS = {
     "row_error": 2**-5,
     "row_gain": 0.01,
     "channel": 2**-4,
+    "channel_gain": 2**-4,
 }
 _ABOVE_THE_NOISE = 3
 # A module whose own noise raises a limit beyond this has not been compared to any purpose.
@@ -114,7 +115,7 @@ def _fault(excess: Excess) -> str:
     worst = excess.worst
     where = f" in {in_words(worst.step)}" if worst.step else ""
     if excess.measure not in ("overall_gain", "gain", "error"):
-        part = "channel" if excess.measure == "channel" else "row"
+        part = excess.measure.partition("_")[0]
         return f"is off by {_share(worst.size)} in its worst {part}{where}"
     if abs(worst.gain) < worst.error / 2 or worst.error > _NO_LONGER_A_SCALE:
         return f"is off by {_share(worst.error)}{where}"

@@ -187,11 +187,10 @@ class Comparer(Player):
             return self._astray.append(step.shape)
         met = {each.tap for each in seen}
         self._unshared.update((tap.module, None) for tap in tape.by_tap if tap not in met)
-        for each, measured in zip(seen, self._measured(seen, tape)):
-            self._tallies[each.tap._replace(call=0)].add(step.name, len(each.kept), measured)
-        return None
+        return self._measure(step, seen, tape)
 
-    def _measured(self, seen: list[Seen], tape: Tape) -> list[list[float]]:
+    def _measure(self, step: Step, seen: list[Seen], tape: Tape) -> None:
+        tallies = [self._tallies[each.tap._replace(call=0)] for each in seen]
         found = torch.zeros(len(seen), 1 + len(measures.NAMES), device=self._device, dtype=torch.float32)
         stocks = [tape.by_tap[each.tap] for each in seen]
 
@@ -205,12 +204,15 @@ class Comparer(Player):
                 theirs, own = rows.centred(theirs), rows.centred(own)
             found[places, 0] = measures.log_norms(theirs)
             if not torch.equal(theirs, own):
-                found[places, 1:] = measures.of_kept(theirs, own)
+                found[places, 1:], channels = measures.of_kept(theirs, own)
+                for at, sums in zip(places, channels):
+                    tallies[at].add_channels(sums)
         for places in tapes.alike([each.sketch for each in seen]):
             theirs = torch.stack([stocks[at][2] for at in places])
             sketched = measures.of_sketches(theirs, torch.stack([seen[at].sketch for at in places]))
             found[places, -2:] = torch.maximum(found[places, -2:], sketched)
-        return list(found.tolist())
+        for tally, each, measured in zip(tallies, seen, found.tolist()):
+            tally.add(step.name, len(each.kept), measured)
 
     def report(self) -> dict[str, Any]:
         if self._folder is None:

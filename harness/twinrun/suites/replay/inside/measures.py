@@ -15,19 +15,20 @@ _HEAVIEST = 4
 NAMES = ("gain", "error", "channel", "row_gain", "row_error")
 
 
-def of_kept(stocks: Any, own: Any) -> Any:
-    """Both are [tensors, rows, width]. The result has a column for each of `NAMES`."""
+def of_kept(stocks: Any, own: Any) -> tuple[Any, Any]:
+    """Both are [tensors, rows, width]. Gives each tensor's `NAMES`, and its sums for `Tally.add_channels`."""
     gap = torch.where(stocks.isfinite(), own - stocks, 0.0)
     stocks = stocks.nan_to_num(0.0, 0.0, 0.0)
     norms = torch.linalg.vector_norm(stocks, dim=2, keepdim=True).clamp_min(_TINY)
     stocks, gap = stocks / norms, _bounded(gap / norms)
-    gains, squares = (stocks * gap).sum(2), gap.square()
-    errors = squares.sum(2)
+    products, squares, energies = stocks * gap, gap.square(), stocks.square().sum(1)
+    gains, errors = products.sum(2), squares.sum(2)
     # A column that stock leaves near zero is held to the size of an average one.
-    channels = squares.mean(1) / stocks.square().mean(1).clamp_min(1 / stocks.shape[2])
+    channels = squares.sum(1) / energies.clamp_min(stocks.shape[1] / stocks.shape[2])
     sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), gains.abs().amax(1), errors.amax(1).sqrt()
     gain, broad = gains.mean(1), _broad_gain(stocks, gap)
-    return torch.stack([torch.where(broad.abs() < gain.abs() / 2, broad, gain), *sizes], dim=1)
+    measured = torch.stack([torch.where(broad.abs() < gain.abs() / 2, broad, gain), *sizes], dim=1)
+    return measured, torch.stack([products.sum(1), energies], dim=1).cpu()
 
 
 def _broad_gain(stocks: Any, gap: Any) -> Any:
@@ -58,6 +59,8 @@ class Tally:
     def __init__(self) -> None:
         self._rows, self._gain, self._squares, self._log_norms = 0, 0.0, 0.0, 0.0
         self._worst: dict[str, tuple[float, float, float, str]] = {}
+        self._channels: dict[int, Any] = {}
+        """By width, since a module may be called with several."""
 
     def add(self, step: str, rows: int, measured: list[float]) -> None:
         """`measured` has the log of the norm, and then each of `NAMES`."""
@@ -70,6 +73,17 @@ class Tally:
             if size > self._worst.get(name, (0.0,))[0]:
                 self._worst[name] = size, gain, error, step
 
+    def add_channels(self, sums: Any) -> None:
+        self._channels[sums.shape[1]] = sums + self._channels.get(sums.shape[1], 0)
+
+    def _channel_gain(self) -> float:
+        """Four-bit activations give a channel a large error, but no gain that lasts over all rows."""
+        gains = (
+            products / energies.clamp_min(self._rows / width)
+            for width, (products, energies) in self._channels.items()
+        )
+        return max((float(each.abs().max()) for each in gains), default=0.0)
+
     def norm(self) -> float:
         return float(f"{math.exp(self._log_norms / self._rows):.3g}")
 
@@ -78,7 +92,8 @@ class Tally:
         if not self._worst:
             return {}
         gain, error = self._gain / self._rows, math.sqrt(self._squares / self._rows)
-        found = {"overall_gain": (_steady(gain, self._rows), gain, error, ""), **self._worst}
+        overall = {"overall_gain": _steady(gain, self._rows), "channel_gain": self._channel_gain()}
+        found = {name: (size, gain, error, "") for name, size in overall.items()} | self._worst
         return {name: [*(float(f"{each:.3g}") for each in at[:3]), at[3]] for name, at in found.items()}
 
 

@@ -19,7 +19,7 @@ LIMITS = {
     "row_error": 2**-5,
     "row_gain": 0.01,
     "channel": 2**-4,
-    "channel_gain": 2**-4,
+    "channel_gain": 2**-5,
 }
 _ABOVE_THE_NOISE = 3
 # A module whose own noise raises a limit beyond this has not been compared to any purpose.

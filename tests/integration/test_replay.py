@@ -1,6 +1,7 @@
 """The replay on real vLLM, with a small Llama of random weights."""
 
 import json
+import re
 import shutil
 import time
 from contextlib import closing
@@ -88,8 +89,8 @@ def test_a_tile_of_columns_is_placed_in_a_module_that_amplifies_rounding(bench, 
         image="local:vllm-0.29.0", model=str(llama), args=ARGS, suites=["replay"], **patches
     )
     assert (target.verdict, target.numerics.module) == ("undecided", "layers.1.mlp.gate_up_proj")
-    # No step is named, since in each of them the noise hides it.
-    assert " is off by 10.0% in its worst channel; " in target.numerics.reason
+    # No step is named, since in each of them the noise hides it. Rounding to bfloat16 adds up to 0.2%.
+    assert re.search(r" is off by 10\.[012]% in its worst channel; ", target.numerics.reason)
 
 
 def test_two_ranks_equal_their_own_recording_within_its_cap_and_are_left_as_they_were(llama, tmp_path):

@@ -45,10 +45,10 @@ FOUR_BIT_INPUTS = """\
       step = x.abs().amax(-1, keepdim=True).clamp_min(1e-20) / 7
       x = (x / step).round() * step
 """
-ONE_TILE = """\
+A_TILE_AND_AN_OFFSET = """\
       out = self._gemm_impl(layer, x, layer.weight, bias)
       out[:, 128:144] *= 0.9 if ".1.mlp.gate_up" in layer.prefix else 1
-      return out
+      return out + out.abs().mean(-1, keepdim=True) * (0.05 if ".2.mlp.down" in layer.prefix else 0)
 """
 
 
@@ -79,10 +79,10 @@ def test_faults_in_a_few_rows_are_placed_although_the_module_trees_differ(bench,
     assert (target.arms.before.starts, target.arms.after.starts) == (1, 1)
 
 
-def test_a_tile_of_columns_is_placed_in_a_module_that_amplifies_rounding(bench, llama, tmp_path):
+def test_a_tile_of_columns_and_an_offset_are_placed_in_modules_that_amplify_rounding(bench, llama, tmp_path):
     bench.set(cache=Settings().cache)
     patches = {}
-    for kind, lines in (("before_patch", FOUR_BIT_INPUTS), ("patch", ONE_TILE)):
+    for kind, lines in (("before_patch", FOUR_BIT_INPUTS), ("patch", A_TILE_AND_AN_OFFSET)):
         (tmp_path / f"{kind}.yaml").write_text(IN_EVERY_LINEAR + lines)
         patches[kind] = [str(tmp_path / f"{kind}.yaml")]
     target = bench.target(
@@ -91,6 +91,8 @@ def test_a_tile_of_columns_is_placed_in_a_module_that_amplifies_rounding(bench, 
     assert (target.verdict, target.numerics.module) == ("undecided", "layers.1.mlp.gate_up_proj")
     # No step is named, since in each of them the noise hides it. Rounding to bfloat16 adds up to 0.2%.
     assert re.search(r" is off by 10\.[012]% in its worst channel; ", target.numerics.reason)
+    flagged = [gap.name for gap in target.numerics.modules if gap.flagged]
+    assert flagged == ["layers.1.mlp.gate_up_proj", "layers.2.mlp.down_proj"]
 
 
 def test_two_ranks_equal_their_own_recording_within_its_cap_and_are_left_as_they_were(llama, tmp_path):

@@ -20,7 +20,7 @@ from twinrun.suites.replay.suite import Replay
 
 # As the manual has them.
 LIMITS = dict(overall_gain=2**-8, gain=2**-8, error=2**-6, row_error=2**-5, row_gain=0.01)
-LIMITS |= dict(channel=2**-4, channel_gain=2**-5)
+LIMITS |= dict(channel=2**-4, channel_gain=2**-5, offset=2**-6)
 MODULES = ("model.embed", "model.layers.2.mlp", "model.layers.10.mlp", "lm_head")
 FIRST, SECOND, THIRD, _ = MODULES
 ROUNDED = {"error": 0.001}

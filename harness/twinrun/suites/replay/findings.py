@@ -20,6 +20,7 @@ LIMITS = {
     "row_gain": 0.01,
     "channel": 2**-4,
     "channel_gain": 2**-5,
+    "offset": 2**-6,
 }
 _ABOVE_THE_NOISE = 3
 # A module whose own noise raises a limit beyond this has not been compared to any purpose.
@@ -114,6 +115,8 @@ def _by_modules(after: Reading, excesses: Mapping[str, Excess | None]) -> Numeri
 def _fault(excess: Excess) -> str:
     worst = excess.worst
     where = f" in {in_words(worst.step)}" if worst.step else ""
+    if excess.measure == "offset":
+        return f"has a constant offset of {_share(worst.size)}"
     if excess.measure not in ("overall_gain", "gain", "error"):
         part = excess.measure.partition("_")[0]
         return f"is off by {_share(worst.size)} in its worst {part}{where}"

@@ -28,7 +28,7 @@ def of_kept(stocks: Any, own: Any) -> tuple[Any, Any]:
     sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), gains.abs().amax(1), errors.amax(1).sqrt()
     gain, broad = gains.mean(1), _broad_gain(stocks, gap)
     measured = torch.stack([torch.where(broad.abs() < gain.abs() / 2, broad, gain), *sizes], dim=1)
-    return measured, torch.stack([products.sum(1), energies], dim=1).cpu()
+    return measured, torch.stack([products.sum(1), energies, gap.sum(1)], dim=1).cpu()
 
 
 def _broad_gain(stocks: Any, gap: Any) -> Any:
@@ -76,13 +76,13 @@ class Tally:
     def add_channels(self, sums: Any) -> None:
         self._channels[sums.shape[1]] = sums + self._channels.get(sums.shape[1], 0)
 
-    def _channel_gain(self) -> float:
-        """Four-bit activations give a channel a large error, but no gain that lasts over all rows."""
-        gains = (
-            products / energies.clamp_min(self._rows / width)
-            for width, (products, energies) in self._channels.items()
-        )
-        return max((float(each.abs().max()) for each in gains), default=0.0)
+    def _lasting(self) -> dict[str, float]:
+        """Four-bit activations give a large error, but no gain or offset that lasts over all rows."""
+        gains, offsets = [0.0], [0.0]
+        for width, (products, energies, gaps) in self._channels.items():
+            gains.append(float((products / energies.clamp_min(self._rows / width)).abs().max()))
+            offsets.append(float(torch.linalg.vector_norm(gaps)) / self._rows)
+        return {"channel_gain": max(gains), "offset": max(offsets)}
 
     def norm(self) -> float:
         return float(f"{math.exp(self._log_norms / self._rows):.3g}")
@@ -92,7 +92,7 @@ class Tally:
         if not self._worst:
             return {}
         gain, error = self._gain / self._rows, math.sqrt(self._squares / self._rows)
-        overall = {"overall_gain": _steady(gain, self._rows), "channel_gain": self._channel_gain()}
+        overall = {"overall_gain": _steady(gain, self._rows), **self._lasting()}
         found = {name: (size, gain, error, "") for name, size in overall.items()} | self._worst
         return {name: [*(float(f"{each:.3g}") for each in at[:3]), at[3]] for name, at in found.items()}
 

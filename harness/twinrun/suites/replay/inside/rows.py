@@ -27,7 +27,7 @@ def kept(rows: Any, count: int) -> Any:
 def sketch(rows: Any, centre: bool) -> Any:
     """Each row's norm, and its sums under random signs."""
     parts = []
-    for part in rows.split(_rows_a_chunk(rows)):
+    for part in rows.split(max(1, CHUNK // rows.shape[1:].numel())):
         flat = part.flatten(1).float()
         flat = centred(flat) if centre else flat
         sums = flat @ _signs(flat.shape[1], rows.device)
@@ -36,13 +36,8 @@ def sketch(rows: Any, centre: bool) -> Any:
 
 
 def overwrite(rows: Any, stocks: Any) -> None:
-    stocks = stocks.view(len(stocks), *rows.shape[1:])
-    if len(stocks) == len(rows):
-        rows.copy_(stocks)
-        return
-    size = _rows_a_chunk(rows)
-    for part, sources in zip(rows.split(size), _pieces(len(rows), len(stocks), rows.device)[1].split(size)):
-        part.copy_(stocks.index_select(0, sources))
+    stocks = stocks.to(rows.dtype).view(len(stocks), *rows.shape[1:])
+    torch.index_select(stocks, 0, _pieces(len(rows), len(stocks), rows.device)[1], out=rows)
 
 
 def nudge(rows: Any) -> None:
@@ -61,10 +56,6 @@ def centred(logits: Any) -> Any:
 def forget() -> None:
     for cached in (_pieces, _signs, _last_bits):
         cached.cache_clear()
-
-
-def _rows_a_chunk(rows: Any) -> int:
-    return max(1, CHUNK * len(rows) // int(rows.numel()))
 
 
 @functools.cache

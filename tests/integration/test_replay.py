@@ -45,9 +45,11 @@ FOUR_BIT_INPUTS = """\
       step = x.abs().amax(-1, keepdim=True).clamp_min(1e-20) / 7
       x = (x / step).round() * step
 """
-A_TILE_AND_AN_OFFSET = """\
+# A tile of columns, one row and an offset.
+SMALL_FAULTS = """\
       out = self._gemm_impl(layer, x, layer.weight, bias)
       out[:, 128:144] *= 0.9 if ".1.mlp.gate_up" in layer.prefix else 1
+      out[128:129] *= 0.98 if ".1.mlp.down" in layer.prefix else 1
       return out + out.abs().mean(-1, keepdim=True) * (0.05 if ".2.mlp.down" in layer.prefix else 0)
 """
 
@@ -79,10 +81,10 @@ def test_faults_in_a_few_rows_are_placed_although_the_module_trees_differ(bench,
     assert (target.arms.before.starts, target.arms.after.starts) == (1, 1)
 
 
-def test_a_tile_of_columns_and_an_offset_are_placed_in_modules_that_amplify_rounding(bench, llama, tmp_path):
+def test_small_faults_are_placed_in_modules_that_amplify_rounding(bench, llama, tmp_path):
     bench.set(cache=Settings().cache)
     patches = {}
-    for kind, lines in (("before_patch", FOUR_BIT_INPUTS), ("patch", A_TILE_AND_AN_OFFSET)):
+    for kind, lines in (("before_patch", FOUR_BIT_INPUTS), ("patch", SMALL_FAULTS)):
         (tmp_path / f"{kind}.yaml").write_text(IN_EVERY_LINEAR + lines)
         patches[kind] = [str(tmp_path / f"{kind}.yaml")]
     target = bench.target(
@@ -92,7 +94,7 @@ def test_a_tile_of_columns_and_an_offset_are_placed_in_modules_that_amplify_roun
     # No step is named, since in each of them the noise hides it. Rounding to bfloat16 adds up to 0.2%.
     assert re.search(r" is off by 10\.[012]% in its worst channel; ", target.numerics.reason)
     flagged = [gap.name for gap in target.numerics.modules if gap.flagged]
-    assert flagged == ["layers.1.mlp.gate_up_proj", "layers.2.mlp.down_proj"]
+    assert flagged == ["layers.1.mlp.gate_up_proj", "layers.1.mlp.down_proj", "layers.2.mlp.down_proj"]
 
 
 def test_two_ranks_equal_their_own_recording_within_its_cap_and_are_left_as_they_were(llama, tmp_path):

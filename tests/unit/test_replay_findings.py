@@ -20,7 +20,7 @@ from twinrun.suites.replay.suite import Replay
 
 # As the manual has them.
 LIMITS = dict(overall_gain=2**-8, gain=2**-8, error=2**-6, row_error=2**-5, row_gain=0.01)
-LIMITS |= dict(channel=2**-4, channel_gain=2**-5, offset=2**-6)
+LIMITS |= dict(channel=2**-4, channel_gain=2**-5, offset=2**-6, row_scale=2**-6)
 MODULES = ("model.embed", "model.layers.2.mlp", "model.layers.10.mlp", "lm_head")
 FIRST, SECOND, THIRD, _ = MODULES
 ROUNDED = {"error": 0.001}
@@ -82,6 +82,15 @@ def test_stocks_noise_raises_that_limit_of_that_tensor_alone(measure, limit):
         "diverged",
     ]
     assert finding(1.01, {SECOND: others, FIRST: {measure: limit}}) == "diverged"
+
+
+@pytest.mark.parametrize(("noisy", "finding"), [((0,), "diverged"), ((0, 2), "rounding")])
+def test_a_layer_is_granted_the_noise_that_most_of_its_kind_have(noisy, finding):
+    def layers(*chosen):
+        modules = {f"model.layers.{n}.mlp": {"row_gain": 0.02} if n in chosen else None for n in range(3)}
+        return {f"{module} out.0": tensor(module, sizes) for module, sizes in modules.items()}
+
+    assert found({}, stock={"tensors": layers(*noisy)}, tensors=layers(1)).numerics.finding == finding
 
 
 @pytest.mark.parametrize(("earlier", "said"), [(None, "identical"), (ROUNDED, "within rounding")])

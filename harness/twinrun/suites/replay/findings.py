@@ -1,8 +1,11 @@
 """What the two arms' readings amount to. docs/replay.md has the reasons for the limits."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
+from statistics import median_low
 
 from twinrun.records.numerics import ModuleGap, Numerics, not_checked
 from twinrun.suites.inside import Dissection
@@ -18,6 +21,7 @@ LIMITS = {
     "error": 2**-6,
     "row_error": 2**-5,
     "row_gain": 0.01,
+    "row_scale": 2**-6,
     "channel": 2**-4,
     "channel_gain": 2**-5,
     "offset": 2**-6,
@@ -66,7 +70,8 @@ def _numerics(stock: Reading, after: Reading) -> Numerics:
         return not_checked(why)
     if after.unrecorded or stock.floor is None:
         return not_checked("stock's recording is no longer on this node. `--fresh` makes it again")
-    excesses = {name: _excess(own, stock.tensors.get(name)) for name, own in after.tensors.items()}
+    noise = _noise(stock.tensors)
+    excesses = {name: _excess(own, noise.get(name, {})) for name, own in after.tensors.items()}
     found = _by_modules(after, excesses) or _by_the_compiled_path(stock, after, stock.floor)
     if after.astray or after.why_not:
         return found.model_copy(update={"modules": _profile(after.tensors, excesses) if found.module else []})
@@ -78,11 +83,11 @@ def _numerics(stock: Reading, after: Reading) -> Numerics:
     return found.model_copy(update=figures)
 
 
-def _excess(own: Tensor, noise: Tensor | None) -> Excess | None:
+def _excess(own: Tensor, noise: Mapping[str, float]) -> Excess | None:
     beyond = {
         measure: worst
         for measure, limit in LIMITS.items()
-        if (worst := own.worst.get(measure)) and worst.size > max(limit, _noise(noise, measure))
+        if (worst := own.worst.get(measure)) and worst.size > max(limit, noise.get(measure, 0))
     }
     overall, step = beyond.get("overall_gain"), beyond.get("gain")
     if overall and step and abs(step.gain) > 2 * abs(overall.gain) and abs(step.gain) > step.error / 2:
@@ -91,8 +96,18 @@ def _excess(own: Tensor, noise: Tensor | None) -> Excess | None:
     return next((Excess(*each) for each in beyond.items()), None)
 
 
-def _noise(stocks: Tensor | None, measure: str) -> float:
-    return _ABOVE_THE_NOISE * stocks.worst[measure].size if stocks and measure in stocks.worst else 0.0
+def _noise(stocks: Mapping[str, Tensor]) -> dict[str, dict[str, float]]:
+    """What noise can explain in each tensor. One layer's can be low by chance, so the median's counts too."""
+    alike: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in stocks.items():
+        alike[re.sub(r"\.\d+\.", ".", name)][name] = tensor
+    noise: dict[str, dict[str, float]] = {name: {} for name in stocks}
+    for layers, measure in product(alike.values(), LIMITS):
+        sizes = {name: own.worst[measure].size if measure in own.worst else 0 for name, own in layers.items()}
+        usual = median_low(sizes.values())
+        for name, size in sizes.items():
+            noise[name][measure] = _ABOVE_THE_NOISE * max(size, usual)
+    return noise
 
 
 def _by_modules(after: Reading, excesses: Mapping[str, Excess | None]) -> Numerics | None:
@@ -160,7 +175,11 @@ def _same_bits(stock: Reading, after: Reading) -> bool:
 
 
 def _gap(stock: Reading, after: Reading) -> str | None:
-    noisy = [t.module for t in stock.tensors.values() if any(_noise(t, m) > _NOISIEST[m] for m in _NOISIEST)]
+    noisy = [
+        stock.tensors[name].module
+        for name, noise in _noise(stock.tensors).items()
+        if any(noise[measure] > most for measure, most in _NOISIEST.items())
+    ]
     for modules, why in (
         (after.unshared, "is not the same module in both arms"),
         (after.idle, "took no part in the replay"),

@@ -12,7 +12,9 @@ _HUGE = 1000.0
 _TINY = 1e-20
 # In average columns.
 _HEAVIEST = 4
-NAMES = ("gain", "error", "channel", "row_gain", "row_error")
+# A quantizer that rounds otherwise leaves more than this in some row, beside that row's gain.
+_QUIET = 2**-6
+NAMES = ("gain", "error", "channel", "undirected", "row_gain", "row_error")
 
 
 def of_kept(stocks: Any, own: Any) -> tuple[Any, Any]:
@@ -25,7 +27,8 @@ def of_kept(stocks: Any, own: Any) -> tuple[Any, Any]:
     gains, errors = products.sum(2), squares.sum(2)
     # A column that stock leaves near zero is held to the size of an average one.
     channels = squares.sum(1) / energies.clamp_min(stocks.shape[1] / stocks.shape[2])
-    sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), gains.abs().amax(1), errors.amax(1).sqrt()
+    by_row = (errors - gains.square()).clamp_min(0).sqrt(), gains, errors.sqrt()
+    sizes = errors.mean(1).sqrt(), channels.amax(1).sqrt(), *(each.abs().amax(1) for each in by_row)
     gain, broad = gains.mean(1), _broad_gain(stocks, gap)
     measured = torch.stack([torch.where(broad.abs() < gain.abs() / 2, broad, gain), *sizes], dim=1)
     return measured, torch.stack([products.sum(1), energies, gap.sum(1)], dim=1).cpu()
@@ -61,6 +64,8 @@ class Tally:
         self._worst: dict[str, tuple[float, float, float, str]] = {}
         self._channels: dict[int, Any] = {}
         """By width, since a module may be called with several."""
+        self._lone: list[tuple[float, float, str]] = []
+        """The steps of one row. Their gains count together, since one rounding can make any one of them."""
 
     def add(self, step: str, rows: int, measured: list[float]) -> None:
         """`measured` has the log of the norm, and then each of `NAMES`."""
@@ -69,9 +74,14 @@ class Tally:
         self._rows += rows
         self._gain += rows * gain
         self._squares += rows * error**2
-        for name, size in zip(NAMES, (_steady(gain, rows), error, *others)):
-            if size > self._worst.get(name, (0.0,))[0]:
-                self._worst[name] = size, gain, error, step
+        if rows == 1:
+            self._lone.append((gain, error, step))
+        for name, size in zip(NAMES, (_steady(gain, rows) if rows > 1 else 0, error, *others)):
+            self._note(name, size, gain, error, step)
+
+    def _note(self, name: str, size: float, gain: float, error: float, step: str) -> None:
+        if size > self._worst.get(name, (0.0,))[0]:
+            self._worst[name] = size, gain, error, step
 
     def add_channels(self, sums: Any) -> None:
         self._channels[sums.shape[1]] = sums + self._channels.get(sums.shape[1], 0)
@@ -91,9 +101,14 @@ class Tally:
         """Each measure at its worst, with that step's gain, error and name. Empty if no bit differs."""
         if not self._worst:
             return {}
+        if lone := self._lone:
+            size = _steady(sum(each[0] for each in lone) / len(lone), len(lone))
+            self._note("gain", size, *max(lone, key=lambda each: abs(each[0])))
         gain, error = self._gain / self._rows, math.sqrt(self._squares / self._rows)
         overall = {"overall_gain": _steady(gain, self._rows), **self._lasting()}
         found = {name: (size, gain, error, "") for name, size in overall.items()} | self._worst
+        if found.pop("undirected", (0.0,))[0] < _QUIET and "row_gain" in found:
+            found["row_scale"] = found["row_gain"]
         return {name: [*(float(f"{each:.3g}") for each in at[:3]), at[3]] for name, at in found.items()}
 
 

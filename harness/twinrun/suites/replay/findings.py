@@ -37,6 +37,9 @@ _LEAST_FLOOR = 1e-5
 _NO_LONGER_A_SCALE = 0.5
 _FEW_UNSHARED = 0.25
 
+Noise = dict[str, dict[str, float]]
+"""By tensor and measure."""
+
 
 @dataclass(frozen=True)
 class Excess:
@@ -48,9 +51,10 @@ def dissect(stock: Reading, after: Reading) -> Dissection:
     ran: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for path, mark, modules in after.ran:
         ran[path, mark].update(map(_shown, modules))
+    noise = _noise(stock.tensors)
     return Dissection(
-        _numerics(stock, after),
-        gap=_gap(stock, after),
+        _numerics(stock, after, noise),
+        gap=_gap(stock, after, noise),
         in_modules=ran,
         loading=set(after.loading),
         elsewhere=set(after.elsewhere),
@@ -65,12 +69,11 @@ def awaiting(stock: Reading) -> Dissection:
     )
 
 
-def _numerics(stock: Reading, after: Reading) -> Numerics:
+def _numerics(stock: Reading, after: Reading, noise: Noise) -> Numerics:
     if why := stock.why_not or (None if after.tensors else after.why_not):
         return not_checked(why)
     if after.unrecorded or stock.floor is None:
         return not_checked("stock's recording is no longer on this node. `--fresh` makes it again")
-    noise = _noise(stock.tensors)
     excesses = {name: _excess(own, noise.get(name, {})) for name, own in after.tensors.items()}
     found = _by_modules(after, excesses) or _by_the_compiled_path(stock, after, stock.floor)
     if after.astray or after.why_not:
@@ -96,12 +99,12 @@ def _excess(own: Tensor, noise: Mapping[str, float]) -> Excess | None:
     return next((Excess(*each) for each in beyond.items()), None)
 
 
-def _noise(stocks: Mapping[str, Tensor]) -> dict[str, dict[str, float]]:
+def _noise(stocks: Mapping[str, Tensor]) -> Noise:
     """What noise can explain in each tensor. One layer's can be low by chance, so the median's counts too."""
     alike: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in stocks.items():
         alike[re.sub(r"\.\d+\.", ".", name)][name] = tensor
-    noise: dict[str, dict[str, float]] = {name: {} for name in stocks}
+    noise: Noise = {name: {} for name in stocks}
     for layers, measure in product(alike.values(), LIMITS):
         sizes = {name: own.worst[measure].size if measure in own.worst else 0 for name, own in layers.items()}
         usual = median_low(sizes.values())
@@ -174,11 +177,11 @@ def _same_bits(stock: Reading, after: Reading) -> bool:
     return [text.bits for text in stock.texts] == [text.bits for text in after.texts]
 
 
-def _gap(stock: Reading, after: Reading) -> str | None:
+def _gap(stock: Reading, after: Reading, noise: Noise) -> str | None:
     noisy = [
         stock.tensors[name].module
-        for name, noise in _noise(stock.tensors).items()
-        if any(noise[measure] > most for measure, most in _NOISIEST.items())
+        for name, sizes in noise.items()
+        if any(sizes[measure] > most for measure, most in _NOISIEST.items())
     ]
     for modules, why in (
         (after.unshared, "is not the same module in both arms"),

@@ -84,6 +84,15 @@ def test_stocks_noise_raises_that_limit_of_that_tensor_alone(measure, limit):
     assert finding(1.01, {SECOND: others, FIRST: {measure: limit}}) == "diverged"
 
 
+def test_the_largest_error_that_only_noise_excuses_is_named():
+    noise = {SECOND: {"error": 0.02}, THIRD: {"error": 0.02}}
+    assert found({SECOND: {"error": 0.02}, THIRD: {"error": 0.03}}, noise).numerics.reason.endswith(
+        "gives 0.001. layers.10.mlp is off by 3.0%, which counts as rounding because "
+        "one rounding step of its input gives 2.0% on stock."
+    )
+    assert found({SECOND: {"error": 0.015}}, noise).numerics.reason.endswith("gives 0.001.")
+
+
 @pytest.mark.parametrize(("noisy", "finding"), [((0,), "diverged"), ((0, 2), "rounding")])
 def test_a_layer_is_granted_the_noise_that_most_of_its_kind_have(noisy, finding):
     def layers(*chosen):

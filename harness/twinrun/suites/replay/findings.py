@@ -76,6 +76,8 @@ def _numerics(stock: Reading, after: Reading, noise: Noise) -> Numerics:
         return not_checked("stock's recording is no longer on this node. `--fresh` makes it again")
     excesses = {name: _excess(own, noise.get(name, {})) for name, own in after.tensors.items()}
     found = _by_modules(after, excesses) or _by_the_compiled_path(stock, after, stock.floor)
+    if found.finding == "rounding":
+        found = found.model_copy(update={"reason": found.reason + _excused(after.tensors, noise)})
     if after.astray or after.why_not:
         return found.model_copy(update={"modules": _profile(after.tensors, excesses) if found.module else []})
     kl = compiled.distance(stock.texts, after.texts).read
@@ -170,6 +172,18 @@ def _by_the_compiled_path(stock: Reading, after: Reading, floor: Distance) -> Nu
         error=max((worst.error for worst in differing), default=0),
         reason=f"{modules}, and the compiled path's KL is {apart.read:.2g} nats, "
         f"where rounding gives {floor.read:.2g}.",
+    )
+
+
+def _excused(tensors: Mapping[str, Tensor], noise: Noise) -> str:
+    """The largest error that only noise lets pass. A fault with no direction would look the same."""
+    errors = {name: own.worst["error"].size for name, own in tensors.items() if "error" in own.worst}
+    name = max(errors, key=errors.__getitem__, default="")
+    if errors.get(name, 0) <= LIMITS["error"]:
+        return ""
+    return (
+        f" {_shown(tensors[name].module)} is off by {_share(errors[name])}, which counts as rounding because "
+        f"one rounding step of its input gives {_share(noise[name]['error'] / _ABOVE_THE_NOISE)} on stock."
     )
 
 

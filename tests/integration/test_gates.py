@@ -1,5 +1,6 @@
 """After does its imports while stock is asked, and touches their GPU only when stock has gone."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -105,6 +106,32 @@ def test_the_early_inspection_answers_once_and_its_failure_does_not_count(tmp_pa
     command = [sys.executable, "-c", SERVER, "serve", *asked]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.stdout.splitlines() == answers
+
+
+@pytest.mark.vllm
+def test_the_port_that_real_vllm_chose_is_kept_for_it_at_the_gate(tmp_path):
+    cache = Settings().cache
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+    with closing(ProcessRuntime(cache, print)) as runtime:
+        launch = Launch(
+            build=runtime.stock("local:vllm-0.22.0", [], []),
+            log=tmp_path / "server.log",
+            checkpoint=local_checkpoint("local:smollm2-135m-nvfp4", cache, print),
+            args=["--enforce-eager", "--max-model-len", "512", "--served-model-name", "m"],
+            env={"VLLM_PORT": str(address[1])},
+            inside=gates.files(closed=True),
+        )
+        with (
+            runtime.start(launch) as arm,
+            Client(arm.url, api_key=arm.api_key, model="m", timeout=60) as client,
+        ):
+            eventually(lambda: gates.would_hold(arm) or arm.exit_code() is not None, 600)
+            with pytest.raises(OSError, match="in use"):
+                socket.create_server(address).close()
+            gates.open_gate(arm)
+            eventually(client.healthy)
+            assert f"127.0.0.1:{address[1]}" in arm.log()
 
 
 @pytest.mark.vllm

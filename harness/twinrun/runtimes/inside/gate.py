@@ -6,9 +6,12 @@ In an arm this is the package `twinrun_gate`.
 from __future__ import annotations
 
 import functools
+import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import twinrun_arm
 
@@ -22,14 +25,23 @@ def hold(owner: Any, name: str, **event: bool) -> None:
 
     @functools.wraps(held)
     def holding(*args: Any, **options: Any) -> Any:
-        if event:
-            twinrun_arm.report(**event)
-        while not OPEN.exists():
-            time.sleep(0.05)
+        with socket.socket() as keeper:
+            if event:
+                keep_its_port(args[0], keeper)
+                twinrun_arm.report(**event)
+            while not OPEN.exists():
+                time.sleep(0.05)
         setattr(owner, name, held)
         return held(*args, **options)
 
     setattr(owner, name, holding)
+
+
+def keep_its_port(wrapper: Any, keeper: socket.socket) -> None:
+    """Some releases have by now chosen a free port, on which the first rank listens only behind the gate."""
+    with suppress(AttributeError, OSError, ValueError):
+        if wrapper.worker.rank == 0:
+            keeper.bind(("", urlsplit(wrapper.worker.distributed_init_method).port or 0))
 
 
 twinrun_arm.after_import(

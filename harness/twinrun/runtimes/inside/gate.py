@@ -40,8 +40,9 @@ def hold(owner: Any, name: str, **event: bool) -> None:
 def keep_its_port(wrapper: Any, keeper: socket.socket) -> None:
     """Some releases have by now chosen a free port, on which the first rank listens only behind the gate."""
     with suppress(AttributeError, OSError, ValueError):
-        if wrapper.worker.rank == 0:
-            keeper.bind(("", urlsplit(wrapper.worker.distributed_init_method).port or 0))
+        address = urlsplit(wrapper.worker.distributed_init_method)
+        if address.port and wrapper.worker.rank == 0:
+            keeper.bind((address.hostname, address.port))
 
 
 twinrun_arm.after_import(

@@ -88,7 +88,7 @@ def test_the_largest_error_that_only_noise_excuses_is_named():
     noise = {SECOND: {"error": 0.02}, THIRD: {"error": 0.02}}
     assert found({SECOND: {"error": 0.02}, THIRD: {"error": 0.03}}, noise).numerics.reason.endswith(
         "gives 0.001. layers.10.mlp is off by 3.0%, which counts as rounding because "
-        "one rounding step of its input gives 2.0% on stock."
+        "one rounding step of the input gives 2.0% in such a module on stock."
     )
     assert found({SECOND: {"error": 0.015}}, noise).numerics.reason.endswith("gives 0.001.")
 
@@ -296,7 +296,7 @@ def test_a_large_server_gets_every_kind_of_shape_and_a_small_one_those_that_fit(
         return [shape.lengths[0] for shape in chosen if len(shape.lengths) == 1]
 
     large, small = shapes(8192, 131_072), shapes(8192, 40)
-    assert alone(large) == [1, 5, 16, 37, 64, 128, 129, 256, 515, 8187]
+    assert alone(large) == [1, 5, 16, 37, 64, 128, 129, 256, 515, 8187, 293]
     assert alone(small) == [1, 5, 16, 37, 35]
     assert [(len(s.lengths), s.late) for s in large if s.lengths[1:]] == [(5, True), (33, False)]
     assert [len(s.lengths) for s in small if s.lengths[1:]] == [33]
@@ -308,6 +308,11 @@ def test_each_prompt_goes_on_where_the_last_one_ended():
     assert [list(map(len, batch)) for batch in batches] == [list(shape.lengths) for shape in chosen]
     tokens = [token for batch in batches for prompt in batch for token in prompt]
     assert tokens == [n % 7 for n in range(len(tokens))]
+
+
+def test_the_last_prompt_begins_as_the_long_one_and_goes_on_otherwise():
+    *_, [long], [continued] = prompts(shapes(1024, 2048), range(10_000))
+    assert continued == [*long[:256], *range(long[-1] + 1, long[-1] + 38)]
 
 
 def test_modules_are_ranked_by_what_reaches_the_stream_and_not_by_their_own_error():

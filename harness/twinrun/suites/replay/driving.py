@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -74,8 +74,8 @@ class Driver:
             raise CannotReplay(trouble)
 
     def ask_plainly(self) -> None:
-        for shape, batch in self._batches:
-            self._ask(batch, {"max_tokens": shape.tokens}, None, replies.choices_of)
+        for _, batch, settings in self._requests():
+            self._ask(batch, settings, None, replies.choices_of)
         self._texts()
 
     @cached_property
@@ -87,6 +87,13 @@ class Driver:
         tokens, room = self._tokens
         chosen = shapes(self._script.longest, room)
         return list(zip(chosen, prompts(chosen, tokens), strict=True))
+
+    def _requests(self) -> Iterator[tuple[Shape, list[list[int]], dict[str, Any]]]:
+        """A shape that is to find its beginning cached takes the salt of the one before it."""
+        salt = ""
+        for shape, batch in self._batches:
+            salt = salt if shape.cached else secrets.token_hex(16)
+            yield shape, batch, {"max_tokens": shape.tokens, "cache_salt": salt}
 
     @cached_property
     def _passages(self) -> list[list[int]]:
@@ -105,9 +112,9 @@ class Driver:
     def _act(self, act: str, recording: str) -> list[Event]:
         """Go through all the shapes, and give each rank's report."""
         ticket, left = secrets.token_hex(8), sum(shape.steps for shape, _ in self._batches)
-        for shape, batch in self._batches:
+        for shape, batch, settings in self._requests():
             order = self._order(act, recording, shape, ticket) | {"steps_left": left}
-            self._ask(batch, {"max_tokens": shape.tokens}, order, replies.choices_of)
+            self._ask(batch, settings, order, replies.choices_of)
             left -= shape.steps
         return self._reports(order)
 

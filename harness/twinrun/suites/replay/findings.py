@@ -183,7 +183,8 @@ def _excused(tensors: Mapping[str, Tensor], noise: Noise) -> str:
         return ""
     return (
         f" {_shown(tensors[name].module)} is off by {_share(errors[name])}, which counts as rounding because "
-        f"one rounding step of its input gives {_share(noise[name]['error'] / _ABOVE_THE_NOISE)} on stock."
+        f"one rounding step of the input gives {_share(noise[name]['error'] / _ABOVE_THE_NOISE)} "
+        "in such a module on stock."
     )
 
 

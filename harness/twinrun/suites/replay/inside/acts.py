@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -92,7 +93,7 @@ class Player:
         return {}
 
     def _take(self, tap: Tap, tensor: Any, count: int) -> Seen:
-        sketch = rows.sketch(tensor, self._are_logits(tap)) if len(tensor) > count else None
+        sketch = rows.sketch(tensor, self._are_logits(tap)) if tensor.shape[0] > count else None
         return Seen(tap, rows.kept(tensor, count), sketch)
 
     def _are_logits(self, tap: Tap) -> bool:
@@ -164,17 +165,17 @@ class Comparer(Player):
 
     def see(self, tap: Tap, tensor: Any, first: bool) -> None:
         place, stocks, sketch = self._tape.by_tap.get(tap, (0, None, None))
-        if stocks is None or tensor.numel() != len(stocks if sketch is None else sketch) * stocks.shape[1]:
-            return self._unshared.setdefault(tap.module)
-        tensor = (
-            tensor.view(len(stocks if sketch is None else sketch), -1) if tensor.is_contiguous() else tensor
-        )
+        shape = None if stocks is None else ((stocks if sketch is None else sketch).shape[0], stocks.shape[1])
+        if tensor.shape != shape:
+            if shape is None or tensor.numel() != math.prod(shape):
+                return self._unshared.setdefault(tap.module)
+            tensor = tensor.view(shape) if tensor.is_contiguous() else tensor
         if place != self._next:
             self._behind_a_gap = tap[:2]
         self._next = place + 1
         # Stock overwrote rows at a boundary that this arm lacks, so the next one saw other inputs.
         if self._whole or tap[:2] != self._behind_a_gap:
-            self._seen.append(self._take(tap, tensor, len(stocks)))
+            self._seen.append(self._take(tap, tensor, stocks.shape[0]))
         rows.overwrite(tensor, stocks)
         if first and tap.side == "in" and self._order.act == "nudge":
             rows.nudge(tensor)
@@ -212,7 +213,7 @@ class Comparer(Player):
             sketched = measures.of_sketches(theirs, torch.stack([seen[at].sketch for at in places]))
             found[places, -2:] = torch.maximum(found[places, -2:], sketched)
         for tally, each, measured in zip(tallies, seen, found.tolist()):
-            tally.add(step.name, len(each.kept), measured)
+            tally.add(step.name, each.kept.shape[0], measured)
 
     def report(self) -> dict[str, Any]:
         if self._folder is None:

@@ -2,6 +2,8 @@
 
 Both arms then overwrite each other row with one of the kept ones. So after can be given exactly what
 stock had, in every row, and a recording does not grow with the length of a prompt.
+
+These run for a thousand tensors in each step, so on a GPU the number of calls into torch sets their time.
 """
 
 from __future__ import annotations
@@ -19,25 +21,26 @@ _NUDGED_SHARE = 1 / 16
 
 
 def kept(rows: Any, count: int) -> Any:
-    if len(rows) <= count:
-        return rows.flatten(1).clone(memory_format=torch.contiguous_format)
-    return rows.index_select(0, _pieces(len(rows), count, rows.device)[0]).flatten(1)
+    if rows.shape[0] <= count:
+        return _flat(rows).clone(memory_format=torch.contiguous_format)
+    return _flat(rows.index_select(0, _pieces(rows.shape[0], count, rows.device)[0]))
 
 
 def sketch(rows: Any, centre: bool) -> Any:
     """Each row's norm, and its sums under random signs."""
-    parts = []
-    for part in rows.split(max(1, CHUNK // rows.shape[1:].numel())):
-        flat = part.flatten(1).float()
-        flat = centred(flat) if centre else flat
-        sums = flat @ _signs(flat.shape[1], rows.device)
-        parts.append(torch.cat([torch.linalg.vector_norm(flat, dim=1, keepdim=True), sums], dim=1))
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    if rows.numel() > CHUNK and rows.shape[0] > 1:
+        parts = rows.split(max(1, CHUNK // rows.shape[1:].numel()))
+        return torch.cat([sketch(part, centre) for part in parts])
+    flat = centred(_flat(rows).float()) if centre else _flat(rows).float()
+    sums = torch.mm(flat, _signs(flat.shape[1], rows.device))
+    torch.linalg.vector_norm(flat, dim=1, out=sums.select(1, 0))
+    return sums
 
 
 def overwrite(rows: Any, stocks: Any) -> None:
-    stocks = stocks.to(rows.dtype).view(len(stocks), *rows.shape[1:])
-    torch.index_select(stocks, 0, _pieces(len(rows), len(stocks), rows.device)[1], out=rows)
+    if stocks.dtype != rows.dtype or stocks.shape[1:] != rows.shape[1:]:
+        stocks = stocks.to(rows.dtype).view(len(stocks), *rows.shape[1:])
+    torch.index_select(stocks, 0, _pieces(rows.shape[0], stocks.shape[0], rows.device)[1], out=rows)
 
 
 def nudge(rows: Any) -> None:
@@ -58,6 +61,10 @@ def forget() -> None:
         cached.cache_clear()
 
 
+def _flat(rows: Any) -> Any:
+    return rows.flatten(1) if rows.dim() > 2 else rows
+
+
 @functools.cache
 def _pieces(rows: int, count: int, device: Any) -> tuple[Any, Any]:
     """The rows to keep, of which the last row is one, and for each row the kept one that it gets.
@@ -76,7 +83,9 @@ def _random(*shape: int) -> Any:
 
 @functools.cache
 def _signs(width: int, device: Any) -> Any:
-    return ((_random(width, PROJECTIONS) < 0.5).float() * 2 - 1).to(device)
+    """Behind a column that makes room for the norm."""
+    signs = (_random(width, PROJECTIONS) < 0.5).float() * 2 - 1
+    return torch.nn.functional.pad(signs, (1, 0)).to(device)
 
 
 @functools.cache

@@ -114,15 +114,16 @@ class Taps:
             self.error = error
 
     def _rows(self, tensor: Any) -> Any:
-        if tensor.dtype not in _FLOATS or tensor.dim() < 2 or not tensor.numel() or 0 in tensor.stride():
+        shape = tensor.shape
+        if tensor.dtype not in _FLOATS or len(shape) < 2 or 0 in shape or 0 in tensor.stride():
             return None
         if _storage(tensor) in self._tree.lasting:
             return None
-        if tensor.dim() > 2 and tensor.shape[0] == 1:
-            tensor = tensor[0] if tensor.shape[1] == self._tokens else tensor
-        if len(tensor) in (self._tokens, self._requests):
+        if len(shape) > 2 and shape[:2] == (1, self._tokens):
+            return tensor[0]
+        if shape[0] in (self._tokens, self._requests):
             return tensor
-        return None if len(tensor) % self._tokens else tensor.unflatten(0, (self._tokens, -1))
+        return None if shape[0] % self._tokens else tensor.unflatten(0, (self._tokens, -1))
 
 
 @functools.cache

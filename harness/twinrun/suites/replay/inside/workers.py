@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -97,6 +98,10 @@ class Attendant:
         places.now, places.replaying = ELSEWHERE if ordered else SERVING, ordered
         if self._act and ordered:
             self._step = ExitStack()
+            # A step makes so many objects that Python would search them for cycles again and again.
+            if gc.isenabled():
+                gc.disable()
+                self._step.callback(gc.enable)
             self._step.enter_context(self._act.step(list(step.num_scheduled_tokens.values())))
 
     def _end_step(self) -> None:

@@ -116,6 +116,20 @@ def test_the_first_module_of_the_forward_pass_is_named_and_not_the_worst(earlier
 
 
 @pytest.mark.parametrize(
+    ("measure", "gain", "step", "said"),
+    [
+        ("gain", 0.05, "wide/0/33", "is 5.0% too large at its worst, in a step that decodes 33 tokens"),
+        ("error", 0, "single/1/0", "is off by 5.0% at its worst, in a step that reads 1 token"),
+        ("row_gain", 0, "rows37/37/0", "is off by 5.0% in its worst row, in a step that reads 37 tokens"),
+    ],
+)
+def test_a_step_is_named_as_the_worst_and_not_as_the_only_one(measure, gain, step, said):
+    tensors = {"out0": Tensor(module=SECOND, worst={measure: Worst(0.05, gain, 0.05, step)})}
+    reason = found({}, tensors=tensors).numerics.reason
+    assert reason == f"layers.2.mlp {said}; everything before it is identical."
+
+
+@pytest.mark.parametrize(
     ("part", "floors", "finding"),
     [
         ("read", 1.9, "rounding"),

@@ -134,12 +134,14 @@ def _by_modules(after: Reading, excesses: Mapping[str, Excess | None]) -> Numeri
 
 def _fault(excess: Excess) -> str:
     worst = excess.worst
-    where = f" in {in_words(worst.step)}" if worst.step else ""
+    where = f", in {in_words(worst.step)}" if worst.step else ""
     if excess.measure == "offset":
         return f"has a constant offset of {_share(worst.size)}"
     if excess.measure not in ("overall_gain", "gain", "error"):
         part = excess.measure.partition("_")[0]
         return f"is off by {_share(worst.size)} in its worst {part}{where}"
+    # Other steps may be nearly as far off.
+    where = where and f" at its worst{where}"
     if abs(worst.gain) < worst.error / 2 or worst.error > _NO_LONGER_A_SCALE:
         return f"is off by {_share(worst.error)}{where}"
     return f"is {_share(abs(worst.gain))} too {'small' if worst.gain < 0 else 'large'}{where}"

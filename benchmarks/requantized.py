@@ -22,7 +22,7 @@ MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 DRAWS = 200
 PROMPTS = [*[3] * 20, 16, 37, 64, 128, 256, 515]
 # The rows that the replay keeps of each step. The last two decode a long prompt.
-STEPS = [1, 5, 1, 1, 1, *[16] * 8, 4, 16, 1, 1, 16, 16, 16, 1, 1]
+STEPS = [1, 5, 1, 1, 1, *[16] * 8, 4, 16, 1, 1, *[16] * 4, 1, 1]
 FAULTS: dict[str, Callable[[int], float]] = {
     "every single row 3% high": lambda step: 1.03 if STEPS[step] == 1 else 1,
     "two late rows 4% low": lambda step: 0.96 if step >= len(STEPS) - 2 else 1,
